@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(fulgur VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FULGUR_DEVELOPER "Also build the tests, examples and benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(GNUInstallDirs)
+include(cmake/FindQuietTorch.cmake)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+include(cmake/Compile.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(fulgur SHARED ${sources})
+add_library(fulgur::fulgur ALIAS fulgur)
+fulgur_compile(fulgur)
+target_compile_features(fulgur PUBLIC cxx_std_20)
+target_include_directories(fulgur
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(fulgur PUBLIC torch Threads::Threads PRIVATE fmt::fmt)
+# Calls within the library go straight to their target.
+target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
+
+include(cmake/Install.cmake)
+
+if(FULGUR_DEVELOPER)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,40 @@
+# LibTorch's headers take over 20 s to parse, so all targets share one precompiled copy. That works
+# only between targets with the same flags, which fulgur_flags gives them.
+function(fulgur_flags target)
+  target_compile_options(${target} PRIVATE
+    -fPIC -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+    "$<$<CXX_COMPILER_ID:Clang>:-fpch-instantiate-templates;SHELL:-Xclang -fno-pch-timestamp>")
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
+  target_link_libraries(${target} PRIVATE torch fmt::fmt)
+endfunction()
+
+# The target fulgur_pch_<name> precompiles cmake/precompiled/<name>.h; under Clang, on top of the
+# base that may follow.
+function(fulgur_precompile name)
+  set(target fulgur_pch_${name})
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  fulgur_flags(${target})
+  target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled/${name}.h)
+  if(ARGN AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_GENERATOR STREQUAL "Ninja")
+    set(base ${PROJECT_BINARY_DIR}/CMakeFiles/fulgur_pch_${ARGN}.dir/cmake_pch.hxx.pch)
+    target_compile_options(${target} PRIVATE "SHELL:-Xclang -include-pch -Xclang \"${base}\"")
+    set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/cmake_pch.hxx.cxx
+      APPEND PROPERTY OBJECT_DEPENDS ${base})
+  endif()
+endfunction()
+
+fulgur_precompile(libraries)
+fulgur_precompile(instantiated libraries)
+
+function(fulgur_compile target)
+  fulgur_flags(${target})
+  target_precompile_headers(${target} REUSE_FROM fulgur_pch_instantiated)
+endfunction()
+
+# A program of this repository: an example, a tool or a benchmark.
+function(fulgur_program target)
+  add_executable(${target} ${ARGN})
+  fulgur_compile(${target})
+  target_link_libraries(${target} PRIVATE fulgur::fulgur)
+endfunction()

@@ -1,0 +1,7 @@
+# Each folder with a main.cpp is one program, named after the folder.
+file(GLOB mains CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */main.cpp)
+list(TRANSFORM mains REPLACE "/.*" "" OUTPUT_VARIABLE examples)
+foreach(example IN LISTS examples)
+  file(GLOB sources CONFIGURE_DEPENDS ${example}/*.cpp)
+  fulgur_program(${example} ${sources})
+endforeach()
