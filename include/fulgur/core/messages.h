@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace fulgur {
+
+enum class Severity { info, warning };
+
+/// Receives whole messages, without a final newline, one call at a time.
+using MessageSink = std::function<void(Severity severity, std::string_view text)>;
+
+/// Replaces the process's sink and returns the old one; an empty sink means standard error.
+MessageSink set_message_sink(MessageSink sink);
+
+/// Sends a message to the sink.
+void send_message(Severity severity, std::string_view text);
+
+}  // namespace fulgur

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fulgur {
+
+/// Seeds LibTorch as torch::manual_seed does, and the loaders' shuffling.
+void seed_everything(uint64_t seed);
+
+}  // namespace fulgur

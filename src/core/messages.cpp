@@ -1,0 +1,49 @@
+#include "fulgur/core/messages.h"
+
+#include <cstdio>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "core/messages.h"
+#include "core/terminal.h"
+
+namespace fulgur {
+
+namespace {
+
+struct SharedSink {
+  // Recursive, since a sink may send messages itself.
+  std::recursive_mutex mutex;
+  MessageSink sink;
+};
+
+SharedSink& shared_sink() {
+  static SharedSink shared;
+  return shared;
+}
+
+}  // namespace
+
+MessageSink set_message_sink(MessageSink sink) {
+  const std::scoped_lock lock(shared_sink().mutex);
+  return std::exchange(shared_sink().sink, std::move(sink));
+}
+
+void send_message(Severity severity, std::string_view text) {
+  const std::scoped_lock lock(shared_sink().mutex);
+  if (shared_sink().sink) {
+    shared_sink().sink(severity, text);
+    return;
+  }
+  std::string line = severity == Severity::warning ? detail::styled("Warning: ", "1;33") : "";
+  line.append(text).push_back('\n');
+  std::fwrite(line.data(), 1, line.size(), stderr);
+}
+
+bool detail::uses_default_sink() {
+  const std::scoped_lock lock(shared_sink().mutex);
+  return !shared_sink().sink;
+}
+
+}  // namespace fulgur

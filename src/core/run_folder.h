@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "core/files.h"
+
+namespace fulgur::detail {
+
+/// A run's `fulgur_logs/version_N`: made when first asked for, and locked while the run lasts.
+class RunFolder {
+ public:
+  explicit RunFolder(const std::filesystem::path& root);
+
+  /// The run folders under the root, newest first.
+  std::vector<std::filesystem::path> existing() const;
+  /// Goes on in a folder that exists; false if another run holds it.
+  bool adopt(const std::filesystem::path& folder);
+  /// The folder, which the first call creates unless one was adopted.
+  const std::filesystem::path& claim();
+  /// The folder, or an empty path if nobody needed one.
+  const std::filesystem::path& path() const { return path_; }
+  void release() { lock_.reset(); }
+
+ private:
+  std::filesystem::path logs_;
+  std::filesystem::path path_;
+  std::optional<File> lock_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "fulgur/core/tree.h"
+
+namespace fulgur::detail {
+
+/// Type and shape, such as `Float[64, 10]`.
+std::string describe(const torch::Tensor& tensor);
+
+/// The value of a tensor with one element; far cheaper than item() on the CPU.
+double read_number(const torch::Tensor& tensor);
+
+/// Whether the tensor's values can be read straight from its data pointer.
+bool is_plain_cpu(const torch::Tensor& tensor);
+
+/// Whether two tensors of one shape keep their elements in the same order in memory.
+bool same_layout(const torch::Tensor& a, const torch::Tensor& b);
+
+/// The tree without autograd history; the tensors' memory is shared.
+Tree detached(const Tree& tree);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,63 @@
+#include "core/text.h"
+
+#include <c10/util/Type.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+namespace fulgur::detail {
+
+std::string join_names(const std::vector<std::string>& names, size_t most) {
+  if (names.empty()) return "none";
+  if (names.size() <= most) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), ", "),
+                     names.size() - most);
+}
+
+std::string type_name(const std::type_info& type) {
+  constexpr std::string_view anonymous = "(anonymous namespace)::";
+  std::string name = c10::demangle(type.name());
+  for (size_t at = name.find(anonymous); at != std::string::npos; at = name.find(anonymous)) {
+    name.erase(at, anonymous.size());
+  }
+  return name;
+}
+
+std::string compact_number(double value) {
+  constexpr std::string_view suffixes = "kMGT";
+  size_t thousands = 0;
+  while (std::abs(value) >= 999.5 && thousands < suffixes.size()) {
+    value /= 1000;
+    ++thousands;
+  }
+  if (thousands == 0) return fmt::format("{:.3g}", value);
+  const int decimals = std::abs(value) < 9.995 ? 2 : static_cast<int>(std::abs(value) < 99.95);
+  return fmt::format("{:.{}f}{}", value, decimals, suffixes[thousands - 1]);
+}
+
+std::string table(const std::vector<std::vector<std::string>>& rows, size_t left_columns) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], text_width(row[i]));
+  }
+  std::vector<std::string> lines;
+  for (const auto& row : rows) {
+    std::string& line = lines.emplace_back();
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - text_width(row[i]), ' ');
+      line += "  " + (i < left_columns ? row[i] + padding : padding + row[i]);
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+size_t text_width(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; });
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <typeinfo>
+#include <vector>
+
+namespace fulgur::detail {
+
+/// "a, b, c", or "none"; a long list ends with a count of the rest.
+std::string join_names(const std::vector<std::string>& names, size_t most = 40);
+
+/// The type's name as written in source, without "(anonymous namespace)::".
+std::string type_name(const std::type_info& type);
+
+/// Three digits and a suffix: 950, 12.3k, 4.50M.
+std::string compact_number(double value);
+
+/// Columns padded to one width; the first `left_columns` align left and the rest right.
+std::string table(const std::vector<std::vector<std::string>>& rows, size_t left_columns);
+
+/// The number of characters in UTF-8 text.
+size_t text_width(std::string_view text);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,39 @@
+#include "fulgur/data/data_loader.h"
+
+#include "core/random.h"
+#include "data/dataset_source.h"
+#include "data/stream_source.h"
+
+namespace fulgur {
+
+DataLoader::DataLoader(std::shared_ptr<Dataset> dataset, DataLoaderOptions options)
+    : source_(std::make_shared<detail::DatasetSource>(std::move(dataset), std::move(options))) {}
+
+DataLoader::DataLoader(std::shared_ptr<Stream> stream, DataLoaderOptions options)
+    : source_(std::make_shared<detail::StreamSource>(std::move(stream), std::move(options))) {}
+
+std::optional<int64_t> DataLoader::num_batches() const {
+  return source_->num_batches({.seed = detail::loader_seed()});
+}
+
+detail::BatchIterator DataLoader::epoch(int64_t epoch) const {
+  auto pass = source_->open({.seed = detail::loader_seed(), .epoch = epoch});
+  // The deleter keeps the source alive, so that the loader may be a temporary.
+  return detail::BatchIterator(
+      {pass.release(), [source = source_](const detail::Pass* done) { delete done; }});
+}
+
+namespace detail {
+
+const Source& source_of(const DataLoader& loader) { return *loader.source_; }
+
+BatchIterator::BatchIterator(std::shared_ptr<Pass> pass)
+    : pass_(std::move(pass)), current_(pass_->next()) {}
+
+BatchIterator& BatchIterator::operator++() {
+  current_ = pass_->next();
+  return *this;
+}
+
+}  // namespace detail
+}  // namespace fulgur

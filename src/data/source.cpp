@@ -1,0 +1,29 @@
+#include "data/source.h"
+
+#include <array>
+
+#include "core/fail.h"
+#include "core/random.h"
+
+namespace fulgur::detail {
+
+uint64_t PassPlan::pass_seed() const {
+  const uint64_t of_loader =
+      derive_seed(derive_seed(seed, static_cast<uint64_t>(stage)), loader_idx);
+  return derive_seed(of_loader, repeat_first_epoch ? 0 : epoch);
+}
+
+Source::Source(DataLoaderOptions options) : options_(std::move(options)) {
+  require_at_least("DataLoader", "batch_size", options_.batch_size, 1);
+  require_at_least("DataLoader", "num_workers", options_.num_workers, 0);
+  require_at_least("DataLoader", "prefetch_factor", options_.prefetch_factor, 1);
+}
+
+void fail_empty(const Source& source, const PassPlan& plan) {
+  constexpr std::array names = {"training", "validation", "test", "prediction"};
+  fail("DataLoader: the {} loader{} is empty: {}", names.at(static_cast<size_t>(plan.stage)),
+       plan.loader_idx > 0 ? fmt::format(" at index {}", plan.loader_idx) : "",
+       source.explain_emptiness());
+}
+
+}  // namespace fulgur::detail

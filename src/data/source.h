@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "fulgur/core/limit.h"
+#include "fulgur/core/stage.h"
+#include "fulgur/data/data_loader.h"
+
+namespace fulgur::detail {
+
+/// Everything that decides which batches a pass yields.
+struct PassPlan {
+  uint64_t seed = 0;
+  int64_t epoch = 0;
+  Stage stage = Stage::fit;
+  size_t loader_idx = 0;
+  Limit limit = Limit::all();
+  bool repeat_first_epoch =
+      false;                 ///< For overfit_batches: the same, unshuffled batches each time.
+  int64_t batches_done = 0;  ///< With samples_done, where a resumed pass takes up.
+  int64_t samples_done = 0;
+
+  /// The root of all randomness in the pass.
+  uint64_t pass_seed() const;
+};
+
+/// One epoch of one loader. Destroying it early is fine.
+class Pass {
+ public:
+  virtual ~Pass() = default;
+  /// The next batch; the final one is marked `last` wherever that can be known.
+  virtual std::optional<SizedBatch> next() = 0;
+  /// The most batches that the epoch will have had, if known.
+  virtual std::optional<int64_t> num_batches() const = 0;
+};
+
+/// What a DataLoader points to.
+class Source {
+ public:
+  explicit Source(DataLoaderOptions options);
+  virtual ~Source() = default;
+
+  const DataLoaderOptions& options() const { return options_; }
+  virtual std::unique_ptr<Pass> open(const PassPlan& plan) const = 0;
+  /// What the pass's num_batches would be, without touching any data.
+  virtual std::optional<int64_t> num_batches(const PassPlan& plan) const = 0;
+  /// Why a pass had no batch, and what to do about it.
+  virtual std::string explain_emptiness() const = 0;
+  /// Whether no hook could still give this loader a batch.
+  virtual bool is_empty_for_good() const { return false; }
+
+ private:
+  DataLoaderOptions options_;
+};
+
+/// Throws the error for a loader without batches.
+[[noreturn]] void fail_empty(const Source& source, const PassPlan& plan);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "data/source.h"
+
+namespace fulgur::detail {
+
+class StreamSource final : public Source {
+ public:
+  StreamSource(std::shared_ptr<Stream> stream, DataLoaderOptions options);
+
+  std::unique_ptr<Pass> open(const PassPlan& plan) const override;
+  std::optional<int64_t> num_batches(const PassPlan& plan) const override;
+  std::string explain_emptiness() const override;
+
+  Stream& stream() const { return *stream_; }
+
+ private:
+  std::shared_ptr<Stream> stream_;
+};
+
+}  // namespace fulgur::detail

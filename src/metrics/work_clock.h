@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string_view>
+
+#include "fulgur/metrics/throughput.h"
+
+namespace fulgur::detail {
+
+/// Counts work and books every moment to one phase. It stands still while no phase is on.
+class WorkClock {
+ public:
+  /// Books the time in a scope to a phase, or to none, and then returns to the one before.
+  class Scope {
+   public:
+    Scope(WorkClock& clock, std::optional<Phase> phase)
+        : clock_(clock), before_(clock.switch_to(phase)) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { clock_.switch_to(before_); }
+
+   private:
+    WorkClock& clock_;
+    std::optional<Phase> before_;
+  };
+
+  void count(std::string_view unit, int64_t amount);
+  /// Adds a batch and brings reading() up to date.
+  void finish_batch(int64_t samples);
+  /// Changes only in finish_batch, so that every hook and the progress bar see the same numbers.
+  const Throughput& reading() const { return reading_; }
+
+ private:
+  std::optional<Phase> switch_to(std::optional<Phase> phase);
+
+  Throughput running_;
+  Throughput reading_;
+  std::optional<Phase> phase_;
+  std::chrono::steady_clock::time_point since_;
+};
+
+}  // namespace fulgur::detail

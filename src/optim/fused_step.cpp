@@ -1,0 +1,149 @@
+#include "optim/fused_step.h"
+
+#include <ATen/ATen.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/sgd.h>
+
+#include "core/tensors.h"
+
+namespace fulgur::detail {
+
+namespace optim = torch::optim;
+
+namespace {
+
+/// Half precision is left out: the CPU kernel for SGD has been wrong there.
+bool kernels_accept(const optim::Optimizer& optimizer) {
+  for (const auto& group : optimizer.param_groups()) {
+    for (const torch::Tensor& parameter : group.params()) {
+      const torch::Tensor& gradient = parameter.grad();
+      if (!gradient.defined()) continue;
+      const auto type = parameter.scalar_type();
+      const torch::Tensor& first = group.params().front();
+      if ((type != at::kFloat && type != at::kDouble) || gradient.scalar_type() != type ||
+          first.scalar_type() != type || first.device() != parameter.device() ||
+          !(parameter.is_cpu() || parameter.is_cuda()) || gradient.layout() != at::kStrided ||
+          parameter.layout() != at::kStrided || !parameter.is_non_overlapping_and_dense()) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+/// The kernels walk raw memory, and compute wrong values without complaint where layouts differ.
+const torch::Tensor& laid_out_like(const torch::Tensor& parameter, torch::Tensor& tensor) {
+  if (!same_layout(parameter, tensor) || tensor.scalar_type() != parameter.scalar_type()) {
+    tensor = at::empty_like(parameter).copy_(tensor);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+void FusedStep::Lists::clear() {
+  for (auto* tensors : {&parameters, &gradients, &first, &second, &largest, &steps})
+    tensors->clear();
+}
+
+bool FusedStep::try_step(optim::Optimizer& optimizer) {
+  // The exact type, since a subclass may have changed step().
+  const std::type_info& type = typeid(optimizer);
+  const bool is_adam = type == typeid(optim::Adam);
+  const bool is_adamw = !is_adam && type == typeid(optim::AdamW);
+  if ((!is_adam && !is_adamw && type != typeid(optim::SGD)) || !kernels_accept(optimizer)) {
+    return false;
+  }
+
+  const at::NoGradGuard no_grad;
+  if (is_adam) {
+    step_adam<optim::AdamOptions, optim::AdamParamState>(
+        optimizer, [](const auto&... arguments) { at::_fused_adam_(arguments...); });
+  } else if (is_adamw) {
+    step_adam<optim::AdamWOptions, optim::AdamWParamState>(
+        optimizer, [](const auto&... arguments) { at::_fused_adamw_(arguments...); });
+  } else {
+    step_sgd(optimizer);
+  }
+  lists_.clear();
+  return true;
+}
+
+const torch::Tensor& FusedStep::step_tensor(size_t index, int64_t step, torch::Device device) {
+  if (index >= step_tensors_.size()) step_tensors_.resize(index + 1);
+  torch::Tensor& tensor = step_tensors_[index];
+  if (!tensor.defined() || tensor.device() != device) {
+    tensor = at::empty({}, at::TensorOptions(device).dtype(at::kFloat));
+  }
+  if (!device.is_cpu()) return tensor.fill_(step);
+  *tensor.mutable_data_ptr<float>() = static_cast<float>(step);
+  return tensor;
+}
+
+template <class Options, class ParamState, class Kernel>
+void FusedStep::step_adam(optim::Optimizer& optimizer, Kernel kernel) {
+  for (auto& group : optimizer.param_groups()) {
+    const auto& options = static_cast<const Options&>(group.options());
+    lists_.clear();
+    for (const torch::Tensor& parameter : group.params()) {
+      if (!parameter.grad().defined()) continue;
+      auto& slot = optimizer.state()[parameter.unsafeGetTensorImpl()];
+      if (!slot) {
+        auto fresh = std::make_unique<ParamState>();
+        fresh->step(0).exp_avg(at::zeros_like(parameter)).exp_avg_sq(at::zeros_like(parameter));
+        slot = std::move(fresh);
+      }
+      auto& state = static_cast<ParamState&>(*slot);
+      state.step(state.step() + 1);
+      lists_.steps.push_back(step_tensor(lists_.steps.size(), state.step(), parameter.device()));
+      lists_.parameters.push_back(parameter);
+      lists_.gradients.push_back(laid_out_like(parameter, parameter.mutable_grad()));
+      lists_.first.push_back(laid_out_like(parameter, state.exp_avg()));
+      lists_.second.push_back(laid_out_like(parameter, state.exp_avg_sq()));
+      if (options.amsgrad()) {
+        if (!state.max_exp_avg_sq().defined()) state.max_exp_avg_sq(at::zeros_like(parameter));
+        lists_.largest.push_back(laid_out_like(parameter, state.max_exp_avg_sq()));
+      }
+    }
+    if (lists_.parameters.empty()) continue;
+    kernel(lists_.parameters, lists_.gradients, lists_.first, lists_.second, lists_.largest,
+           lists_.steps, options.lr(), std::get<0>(options.betas()), std::get<1>(options.betas()),
+           options.weight_decay(), options.eps(), options.amsgrad(), /*maximize=*/false);
+  }
+}
+
+void FusedStep::step_sgd(optim::Optimizer& optimizer) {
+  auto& states = optimizer.state();
+  for (auto& group : optimizer.param_groups()) {
+    const auto& options = static_cast<const optim::SGDOptions&>(group.options());
+    const bool has_momentum = options.momentum() != 0;
+    // One call cannot serve both parameters that have momentum already and ones that are new.
+    for (const bool first_step : {false, true}) {
+      lists_.clear();
+      for (const torch::Tensor& parameter : group.params()) {
+        void* key = parameter.unsafeGetTensorImpl();
+        if (!parameter.grad().defined() || first_step != (has_momentum && states.count(key) == 0)) {
+          continue;
+        }
+        lists_.parameters.push_back(parameter);
+        lists_.gradients.push_back(laid_out_like(parameter, parameter.mutable_grad()));
+        if (first_step) {
+          auto fresh = std::make_unique<optim::SGDParamState>();
+          fresh->momentum_buffer(at::zeros_like(parameter));
+          states[key] = std::move(fresh);
+        }
+        if (has_momentum) {
+          auto& state = static_cast<optim::SGDParamState&>(*states[key]);
+          lists_.first.push_back(laid_out_like(parameter, state.momentum_buffer()));
+        }
+      }
+      if (lists_.parameters.empty()) continue;
+      at::_fused_sgd_(lists_.parameters, lists_.gradients, lists_.first, options.weight_decay(),
+                      options.momentum(), options.lr(), options.dampening(), options.nesterov(),
+                      /*maximize=*/false, first_step);
+    }
+  }
+}
+
+}  // namespace fulgur::detail

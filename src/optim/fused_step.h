@@ -1,0 +1,34 @@
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+#include <vector>
+
+#include "fulgur/core/tree.h"
+
+namespace fulgur::detail {
+
+/// Steps a plain Adam, AdamW or SGD with LibTorch's fused kernels. It works on the optimizer's own
+/// state, so fused and ordinary steps can alternate.
+class FusedStep {
+ public:
+  /// False, with nothing changed, where only the ordinary step will do.
+  bool try_step(torch::optim::Optimizer& optimizer);
+
+ private:
+  /// The kernels' arguments, kept between steps to spare the allocations.
+  struct Lists {
+    std::vector<torch::Tensor> parameters, gradients, first, second, largest, steps;
+    void clear();
+  };
+
+  template <class Options, class ParamState, class Kernel>
+  void step_adam(torch::optim::Optimizer& optimizer, Kernel kernel);
+  void step_sgd(torch::optim::Optimizer& optimizer);
+  const torch::Tensor& step_tensor(size_t index, int64_t step, torch::Device device);
+
+  Lists lists_;
+  std::vector<torch::Tensor> step_tensors_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,82 @@
+#include "optim/gradients.h"
+
+#include <ATen/ATen.h>
+
+#include <bit>
+#include <cstdint>
+
+#include "core/tensors.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+/// One pass without branches or temporaries; isfinite().all() takes several of each.
+[[gnu::target_clones("avx2", "default")]] bool floats_are_finite(const float* values,
+                                                                 int64_t count) {
+  constexpr uint32_t exponent = 0x7F800000;
+  uint32_t highest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    highest = std::max(highest, std::bit_cast<uint32_t>(values[i]) & exponent);
+  }
+  return highest != exponent;
+}
+
+/// The stored values of a dense or sparse gradient, which writes go through to.
+torch::Tensor gradient_values(const torch::Tensor& parameter) {
+  torch::Tensor& gradient = parameter.mutable_grad();
+  if (!gradient.is_sparse()) return gradient;
+  gradient = gradient.coalesce();
+  return gradient._values();
+}
+
+}  // namespace
+
+bool is_finite(const torch::Tensor& tensor) {
+  if (tensor.is_sparse()) return is_finite(tensor._values());
+  if (tensor.scalar_type() == at::kFloat && is_plain_cpu(tensor) &&
+      tensor.is_non_overlapping_and_dense()) {
+    return floats_are_finite(tensor.const_data_ptr<float>(), tensor.numel());
+  }
+  return at::isfinite(tensor).all().item<bool>();
+}
+
+const torch::Tensor* find_non_finite_gradient(Parameters parameters) {
+  for (const torch::Tensor& parameter : parameters) {
+    if (parameter.grad().defined() && !is_finite(parameter.grad())) return &parameter;
+  }
+  return nullptr;
+}
+
+void divide_gradients(Parameters parameters, double divisor) {
+  const at::NoGradGuard no_grad;
+  for (const torch::Tensor& parameter : parameters) {
+    if (parameter.grad().defined()) parameter.mutable_grad().div_(divisor);
+  }
+}
+
+void clip_gradients(Parameters parameters, const Clipping& clipping) {
+  if (!clipping.max_norm && !clipping.max_value) return;
+  const at::NoGradGuard no_grad;
+  std::vector<torch::Tensor> gradients;
+  for (const torch::Tensor& parameter : parameters) {
+    if (parameter.grad().defined()) gradients.push_back(gradient_values(parameter));
+  }
+  if (gradients.empty()) return;
+
+  if (clipping.max_value) {
+    for (const auto& gradient : gradients)
+      gradient.clamp_(-*clipping.max_value, *clipping.max_value);
+    return;
+  }
+  // The arithmetic of clip_grad_norm_, to the bit; that function takes no sparse gradients.
+  std::vector<torch::Tensor> norms;
+  norms.reserve(gradients.size());
+  for (const auto& gradient : gradients) norms.push_back(gradient.norm(2.0));
+  const torch::Tensor norm = norms.size() == 1 ? norms.front() : at::stack(norms).norm(2.0);
+  const torch::Tensor factor = (*clipping.max_norm / (norm + 1e-6)).clamp_max(1.0);
+  if (factor.is_cpu() && read_number(factor) == 1) return;
+  for (const auto& gradient : gradients) gradient.mul_(factor);
+}
+
+}  // namespace fulgur::detail

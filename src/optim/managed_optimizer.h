@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "fulgur/optim/optimizers.h"
+#include "optim/fused_step.h"
+#include "optim/gradients.h"
+
+namespace fulgur::detail {
+
+/// What the Trainer's options say about every optimizer.
+struct OptimizerDefaults {
+  Clipping clipping{};
+  bool fused = true;
+};
+
+/// An optimizer with its schedule and its clipping.
+class ManagedOptimizer {
+ public:
+  using Closure = torch::optim::Optimizer::LossClosure;
+
+  /// One for each optimizer that `configure` adds.
+  static std::vector<ManagedOptimizer> make_all(const std::function<void(Optimizers&)>& configure,
+                                                std::function<int64_t()> estimate_steps,
+                                                const OptimizerDefaults& defaults);
+
+  torch::optim::Optimizer& optimizer() const { return *optimizer_; }
+  /// The parameters of all groups, which hooks may add to during a run.
+  Parameters parameters();
+  void zero_grad();
+  void clip();
+  /// Applies the gradients as they are. Only optimizers such as LBFGS call the closure again.
+  void step(const Closure& closure);
+  /// Tells the schedule that an epoch or a step is over.
+  void advance(Interval interval);
+
+ private:
+  ManagedOptimizer(const Optimizers::Entry& entry, const OptimizerDefaults& defaults);
+  void apply_schedule();
+
+  std::shared_ptr<torch::optim::Optimizer> optimizer_;
+  std::shared_ptr<Schedule> schedule_;
+  Clipping clipping_;
+  std::optional<FusedStep> fused_;
+  std::vector<torch::Tensor> all_parameters_;
+  std::vector<double> base_rates_;
+  int64_t schedule_count_ = 0;
+};
+
+}  // namespace fulgur::detail

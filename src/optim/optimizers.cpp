@@ -1,0 +1,53 @@
+#include "fulgur/optim/optimizers.h"
+
+#include "core/fail.h"
+
+namespace fulgur {
+
+namespace {
+
+double checked_bound(std::string_view function, double bound) {
+  if (!(bound > 0)) detail::fail("{}: the bound must be above 0, but is {}", function, bound);
+  return bound;
+}
+
+}  // namespace
+
+Optimizers::Entry& Optimizers::Entry::schedule(std::shared_ptr<Schedule> schedule) {
+  if (!schedule) detail::fail("schedule: the schedule is a null pointer");
+  if (schedule_)
+    detail::fail("schedule: this optimizer has a schedule already, and takes only one");
+  schedule_ = std::move(schedule);
+  return *this;
+}
+
+Optimizers::Entry& Optimizers::Entry::clip_grad_norm(double max_norm) {
+  clipping_ = {.max_norm = checked_bound("clip_grad_norm", max_norm)};
+  return *this;
+}
+
+Optimizers::Entry& Optimizers::Entry::clip_grad_value(double max_value) {
+  clipping_ = {.max_value = checked_bound("clip_grad_value", max_value)};
+  return *this;
+}
+
+Optimizers::Optimizers(std::function<int64_t()> estimate_steps)
+    : estimate_steps_(std::move(estimate_steps)) {}
+
+Optimizers::Entry& Optimizers::add(std::shared_ptr<torch::optim::Optimizer> optimizer) {
+  if (!optimizer) detail::fail("Optimizers::add: the optimizer is a null pointer");
+  size_t num_parameters = 0;
+  for (const auto& group : optimizer->param_groups()) num_parameters += group.params().size();
+  if (num_parameters == 0) {
+    detail::fail(
+        "Optimizers::add: the optimizer has no parameters; register layers with register_module "
+        "and tensors with register_parameter");
+  }
+  Entry& entry = entries_.emplace_back();
+  entry.optimizer_ = std::move(optimizer);
+  return entry;
+}
+
+int64_t Optimizers::estimated_stepping_batches() const { return estimate_steps_(); }
+
+}  // namespace fulgur
