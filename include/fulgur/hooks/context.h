@@ -1,0 +1,106 @@
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "fulgur/core/number.h"
+#include "fulgur/core/stage.h"
+#include "fulgur/core/tree.h"
+#include "fulgur/metrics/log_options.h"
+#include "fulgur/metrics/metrics.h"
+#include "fulgur/metrics/throughput.h"
+
+namespace fulgur {
+
+class Module;
+
+namespace detail {
+struct Run;
+struct BatchInfo;
+enum class Span : uint8_t;
+}  // namespace detail
+
+/// What every hook can see and ask for, the loggers too. It is valid during the call only.
+class Context {
+ public:
+  /// Without a span, log throws.
+  Context(detail::Run& run, std::optional<detail::Span> span) : run_(run), span_(span) {}
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  /// The loop that is running: Stage::fit in training, Stage::validate in any validation.
+  Stage stage() const;
+  /// Whether this is part of `fit`, its validation included.
+  bool fitting() const;
+  bool sanity_checking() const;
+
+  /// Completed epochs, so 0 during the first.
+  int64_t current_epoch() const;
+  /// Completed accumulation windows, however many optimizers there are.
+  int64_t global_step() const;
+  /// The batches in the current loader's pass, from its first batch on; unknown for most streams.
+  std::optional<int64_t> num_batches() const;
+  std::optional<int64_t> max_epochs() const;
+  std::optional<int64_t> max_steps() const;
+  /// An estimate for `fit` up to its first limit or, if it has none, to the end of the epoch.
+  std::optional<std::chrono::duration<double>> time_left() const;
+
+  int rank() const;
+  int world_size() const;
+  torch::Device device() const;
+  Module& module() const;
+  size_t num_optimizers() const;
+  torch::optim::Optimizer& optimizer(size_t index = 0) const;
+  /// The run's folder, which is created when first asked for.
+  std::filesystem::path run_dir() const;
+
+  Metrics metrics() const;
+  /// The part of metrics() that was logged with `prog_bar`.
+  Metrics progress_bar_metrics() const;
+  Throughput throughput() const;
+
+  void log(std::string_view name, const torch::Tensor& value, LogOptions options = {});
+  void log(std::string_view name, Number auto value, LogOptions options = {}) {
+    log_number(name, static_cast<double>(value), options);
+  }
+
+  /// Ends `fit` at the next safe point, once min_epochs and min_steps are reached.
+  void request_stop();
+
+ protected:
+  detail::Run& run() const { return run_; }
+
+ private:
+  friend class BatchContext;
+
+  void log_number(std::string_view name, double value, const LogOptions& options);
+
+  detail::Run& run_;
+  std::optional<detail::Span> span_;
+  int64_t log_loader_ = -1;
+};
+
+/// The context of a hook about one batch.
+class BatchContext : public Context {
+ public:
+  BatchContext(detail::Run& run, const detail::BatchInfo& batch);
+
+  const Batch& batch() const;
+  int64_t batch_idx() const;
+  /// The samples that the loader drew for this batch.
+  int64_t batch_size() const;
+  size_t dataloader_idx() const;
+
+ protected:
+  const detail::BatchInfo& info() const { return batch_; }
+
+ private:
+  const detail::BatchInfo& batch_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "fulgur/core/state.h"
+#include "fulgur/hooks/context.h"
+
+namespace fulgur {
+
+/// Values that belong to one step or one epoch.
+class LogRow : public Context {
+ public:
+  LogRow(detail::Run& run, const Metrics& values);
+
+  const Metrics& values() const { return values_; }
+  /// The index of the latest step, counted from 0: the row's place on a plot.
+  int64_t step() const;
+
+ private:
+  const Metrics& values_;
+};
+
+/// Keeps a record of runs. The hyperparameters are in `context.module().hparams()`.
+class Logger : public Stateful {
+ public:
+  /// Called in every entry point, after any state was restored and before the first row.
+  virtual void on_run_start(Context& /*context*/) {}
+  virtual void log_metrics(LogRow& row) = 0;
+  /// Called after the last row, also when the run ends with an exception.
+  virtual void on_run_end(Context& /*context*/) {}
+};
+
+}  // namespace fulgur

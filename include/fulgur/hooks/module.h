@@ -1,0 +1,84 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "fulgur/core/options.h"
+#include "fulgur/hooks/hooks.h"
+#include "fulgur/hooks/step.h"
+#include "fulgur/optim/optimizers.h"
+
+namespace fulgur {
+
+namespace detail {
+class ModuleState;
+}
+
+/// How a loss combines its samples, which decides how gradients are accumulated.
+enum class LossReduction { mean, sum };
+
+struct ModuleOptions {
+  FULGUR_OPTIONS;
+  bool automatic_optimization = true;
+  bool keep_outputs = false;  ///< Makes EpochEnd::outputs available.
+  LossReduction loss_reduction = LossReduction::mean;
+  bool verifiable = true;  ///< False: the model checks never call this module's steps.
+};
+
+/// A LibTorch module that knows how to train itself.
+class Module : public torch::nn::Module, public Hooks {
+ public:
+  Module();
+  explicit Module(ModuleOptions options);
+
+  virtual void configure_optimizers(Optimizers& optimizers);
+  /// Returns the loss, or a dict with a "loss" entry, or nothing to skip the batch.
+  virtual Output training_step(const Batch& batch, Step& step);
+  virtual Output validation_step(const Batch& batch, Step& step);
+  virtual Output test_step(const Batch& batch, Step& step);
+  virtual Output predict_step(const Batch& batch, Step& step);
+  /// Each defaults to the identity. What it returns, empty included, is the step's output.
+  /// A loss in that output is the one trained on; without one, the step's own is.
+  virtual Output training_step_end(Output output, Step& step);
+  virtual Output validation_step_end(Output output, Step& step);
+  virtual Output test_step_end(Output output, Step& step);
+
+  const ModuleOptions& module_options() const { return module_options_; }
+  /// What save_hyperparameters was given.
+  const State& hparams() const { return hparams_; }
+
+ protected:
+  /// Records values for loggers and checkpoints: `save_hyperparameters({{"lr", lr}})`.
+  void save_hyperparameters(const State& hyperparameters);
+
+  /// Saves and restores a member that the steps reassign: a tensor or a number.
+  template <class T>
+  void register_state(std::string name, T& member) {
+    add_registered({.name = name,
+                    .owner = this,
+                    .save = [name, &member](State& state) { state.set(name, member); },
+                    .load = [name, &member](const State& state) { member = state.get<T>(name); }});
+  }
+
+ private:
+  friend class detail::ModuleState;
+
+  struct Registered {
+    std::string name;
+    const Module* owner;
+    std::function<void(State&)> save;
+    std::function<void(const State&)> load;
+  };
+
+  void add_registered(Registered member);
+
+  ModuleOptions module_options_;
+  State hparams_;
+  std::vector<Registered> registered_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+
+#include "fulgur/core/limit.h"
+#include "fulgur/core/options.h"
+#include "fulgur/hooks/outcome.h"
+
+namespace fulgur {
+
+enum class GradientClip { norm, value };
+
+struct TrainerOptions {
+  FULGUR_OPTIONS;
+  int64_t accumulate_grad_batches = 1;
+  /// Lays 4-D and 5-D weights out channels-last, which speeds convolutions up. It changes
+  /// rounding, and view() can throw on the activations where reshape() works.
+  bool channels_last = false;
+  int64_t check_val_every_n_epoch = 1;
+  std::filesystem::path default_root_dir = ".";
+  bool enable_logging = true;  ///< The built-in CSVLogger; added loggers run regardless.
+  bool enable_model_summary = true;
+  bool enable_progress_bar = true;
+  bool fused_optimizers = true;  ///< False: the optimizers' own step, bit for bit.
+  GradientClip gradient_clip_algorithm = GradientClip::norm;
+  std::optional<double> gradient_clip_val{};  ///< 0 also means no clipping.
+  Limit limit_predict_batches = Limit::all();
+  Limit limit_test_batches = Limit::all();
+  Limit limit_train_batches = Limit::all();
+  Limit limit_val_batches = Limit::all();
+  int64_t log_every_n_steps = 50;
+  std::optional<int64_t> max_epochs{};  ///< With none of the three limits, 1000.
+  std::optional<int64_t> max_steps{};
+  std::optional<std::chrono::duration<double>> max_time{};
+  int64_t min_epochs = 0;  ///< Holds back request_stop, as min_steps does.
+  int64_t min_steps = 0;
+  int64_t num_sanity_val_steps = 2;
+  NonFinite on_non_finite = NonFinite::error;
+  /// Trains on the same first batches, unshuffled, in every epoch, and validates on as many.
+  std::optional<Limit> overfit_batches{};
+  /// Validates every n steps, counted across epochs, instead of at the ends of epochs.
+  std::optional<int64_t> val_check_interval{};
+};
+
+struct RunOptions {
+  FULGUR_OPTIONS;
+  std::stop_token stop_token{};  ///< Cancels from another thread, and skips the wrap-up.
+};
+
+}  // namespace fulgur

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "fulgur/data/data_loader.h"
+#include "fulgur/hooks/data_module.h"
+#include "fulgur/hooks/logger.h"
+#include "fulgur/hooks/module.h"
+#include "fulgur/trainer/fit_result.h"
+#include "fulgur/trainer/options.h"
+
+namespace fulgur {
+
+namespace detail {
+class Session;
+}
+
+/// Runs the loops. It makes one run at a time, on the thread that calls it.
+class Trainer {
+ public:
+  explicit Trainer(TrainerOptions options = {});
+  Trainer(Trainer&& other) noexcept;
+  Trainer& operator=(Trainer&& other) noexcept;
+  ~Trainer();
+
+  /// Takes a temporary over and returns it.
+  template <std::derived_from<Callback> C>
+  C& add_callback(C&& callback) {
+    return add_callback(std::make_shared<C>(std::forward<C>(callback)));
+  }
+  template <std::derived_from<Callback> C>
+  C& add_callback(const std::shared_ptr<C>& callback) {
+    add(std::shared_ptr<Callback>(callback));
+    return *callback;
+  }
+  template <std::derived_from<Logger> L>
+  L& add_logger(L&& logger) {
+    return add_logger(std::make_shared<L>(std::forward<L>(logger)));
+  }
+  template <std::derived_from<Logger> L>
+  L& add_logger(const std::shared_ptr<L>& logger) {
+    add(std::shared_ptr<Logger>(logger));
+    return *logger;
+  }
+
+  /// Starts from step 0, with new optimizers and callback state, unless ckpt_path is given.
+  FitResult fit(Module& module, DataLoader train, RunOptions options = {});
+  FitResult fit(Module& module, DataLoader train, Loaders validation, RunOptions options = {});
+  FitResult fit(Module& module, DataModule& data, RunOptions options = {});
+
+  /// Each returns what its own pass logged; a cancelled pass has no epoch values.
+  Metrics validate(Module& module, Loaders loaders, RunOptions options = {});
+  Metrics validate(Module& module, DataModule& data, RunOptions options = {});
+  Metrics test(Module& module, Loaders loaders, RunOptions options = {});
+  Metrics test(Module& module, DataModule& data, RunOptions options = {});
+
+  /// One output per batch.
+  std::vector<Output> predict(Module& module, DataLoader loader, RunOptions options = {});
+  std::vector<Output> predict(Module& module, DataModule& data, RunOptions options = {});
+
+  /// global_step and metrics may be read from any thread while a run goes on.
+  int64_t global_step() const;
+  /// Of the current run, or else of the latest.
+  Metrics metrics() const;
+  int rank() const;
+
+ private:
+  void add(std::shared_ptr<Callback> callback);
+  void add(std::shared_ptr<Logger> logger);
+  detail::Session& session() const;
+
+  std::unique_ptr<detail::Session> session_;
+};
+
+}  // namespace fulgur

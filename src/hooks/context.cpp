@@ -1,0 +1,86 @@
+#include "fulgur/hooks/context.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/tensors.h"
+#include "hooks/run.h"
+
+namespace fulgur {
+
+Stage Context::stage() const { return run_.stage; }
+bool Context::fitting() const { return run_.entry == Stage::fit; }
+bool Context::sanity_checking() const { return run_.sanity_checking; }
+int64_t Context::current_epoch() const { return run_.cursor.epoch; }
+int64_t Context::global_step() const { return run_.global_step; }
+std::optional<int64_t> Context::num_batches() const { return run_.num_batches; }
+std::optional<int64_t> Context::max_epochs() const { return run_.limits.max_epochs; }
+std::optional<int64_t> Context::max_steps() const { return run_.limits.max_steps; }
+int Context::rank() const { return 0; }
+int Context::world_size() const { return 1; }
+torch::Device Context::device() const { return run_.device; }
+Module& Context::module() const { return run_.module; }
+size_t Context::num_optimizers() const { return run_.optimizers.size(); }
+std::filesystem::path Context::run_dir() const { return run_.folder.claim(); }
+Metrics Context::metrics() const { return run_.visible_metrics->all(); }
+Metrics Context::progress_bar_metrics() const { return run_.visible_metrics->on_bar(); }
+Throughput Context::throughput() const { return run_.clock.reading(); }
+void Context::request_stop() { run_.stop_requested = true; }
+
+torch::optim::Optimizer& Context::optimizer(size_t index) const {
+  return run_.optimizer(index).optimizer();
+}
+
+std::optional<std::chrono::duration<double>> Context::time_left() const {
+  const int64_t batches_done = run_.clock.reading().batches();
+  const int64_t steps_done = run_.global_step - run_.first_step;
+  if (run_.stage != Stage::fit || steps_done == 0) return std::nullopt;
+
+  const auto& limits = run_.limits;
+  const detail::Seconds elapsed = run_.time_used() - run_.time_before;
+  std::optional<detail::Seconds> left;
+  const auto consider = [&](detail::Seconds estimate) {
+    left = std::max(std::min(estimate, left.value_or(estimate)), detail::Seconds(0));
+  };
+  if (limits.max_time) consider(*limits.max_time - run_.time_used());
+  if (limits.max_steps) consider(elapsed / steps_done * (*limits.max_steps - run_.global_step));
+  if (run_.num_batches && (limits.max_epochs || !left)) {
+    const auto epochs =
+        static_cast<double>(limits.max_epochs ? *limits.max_epochs - run_.cursor.epoch : 1);
+    consider(elapsed / batches_done *
+             ((epochs * static_cast<double>(*run_.num_batches)) -
+              static_cast<double>(run_.cursor.batches)));
+  }
+  return left;
+}
+
+void Context::log(std::string_view name, const torch::Tensor& value, LogOptions options) {
+  if (!value.defined() || value.numel() != 1) {
+    detail::fail("log(\"{}\"): needs a single number, but got {}; reduce it first, as with mean()",
+                 name, detail::describe(value));
+  }
+  log_number(name, detail::read_number(value), options);
+}
+
+void Context::log_number(std::string_view name, double value, const LogOptions& options) {
+  if (!span_) {
+    detail::fail(
+        "log(\"{}\"): on_metrics and loggers see final values and cannot add any; log from a batch "
+        "or epoch hook",
+        name);
+  }
+  run_.visible_metrics->log(name, value, options,
+                            {.stage = run_.stage, .span = *span_, .loader = log_loader_});
+}
+
+BatchContext::BatchContext(detail::Run& run, const detail::BatchInfo& batch)
+    : Context(run, detail::Span::batch), batch_(batch) {
+  if (batch.several_loaders) log_loader_ = static_cast<int64_t>(batch.loader_idx);
+}
+
+const Batch& BatchContext::batch() const { return batch_.batch; }
+int64_t BatchContext::batch_idx() const { return batch_.index; }
+int64_t BatchContext::batch_size() const { return batch_.size; }
+size_t BatchContext::dataloader_idx() const { return batch_.loader_idx; }
+
+}  // namespace fulgur

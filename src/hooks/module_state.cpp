@@ -1,0 +1,83 @@
+#include "hooks/module_state.h"
+
+#include <unordered_map>
+
+#include "core/fail.h"
+
+namespace fulgur::detail {
+
+NamedModules all_modules(torch::nn::Module& module) {
+  NamedModules modules{{"", &module}};
+  for (const auto& below : module.named_modules("", /*include_self=*/false)) {
+    modules.emplace_back(below.key(), below.value().get());
+  }
+  return modules;
+}
+
+std::string parameter_name(const torch::nn::Module& module, const torch::Tensor& parameter) {
+  for (const auto& named : module.named_parameters()) {
+    if (named.value().is_same(parameter)) return named.key();
+  }
+  return "a tensor outside the module";
+}
+
+ModeGuard::ModeGuard(torch::nn::Module& module) : root_(module) {
+  for (const auto& entry : all_modules(module)) {
+    modes_.emplace_back(entry.second, entry.second->is_training());
+  }
+}
+
+ModeGuard::~ModeGuard() {
+  // Walks the tree anew, as a hook may have replaced parts. train() reaches the children too,
+  // which is why parents go first.
+  const std::unordered_map<const torch::nn::Module*, bool> modes(modes_.begin(), modes_.end());
+  for (const auto& entry : all_modules(root_)) {
+    const auto mode = modes.find(entry.second);
+    if (mode != modes.end() && entry.second->is_training() != mode->second) {
+      entry.second->train(mode->second);
+    }
+  }
+}
+
+const std::vector<Module::Registered>& ModuleState::registered(const torch::nn::Module& module) {
+  static const std::vector<Module::Registered> none;
+  const auto* ours = dynamic_cast<const Module*>(&module);
+  if (!ours) return none;
+  for (const auto& member : ours->registered_) {
+    if (member.owner != ours) {
+      fail(
+          "register_state: the module was copied or moved after it registered \"{}\"; construct "
+          "it in place, or hold it by pointer",
+          member.name);
+    }
+  }
+  return ours->registered_;
+}
+
+State ModuleState::save(torch::nn::Module& module) {
+  State all;
+  for (const auto& [name, part] : all_modules(module)) {
+    State members;
+    for (const auto& member : registered(*part)) member.save(members);
+    State own;
+    if (const auto* stateful = dynamic_cast<const Stateful*>(part)) stateful->save_state(own);
+    if (!members.empty() || !own.empty())
+      all.set(name, State{{"registered", members}, {"own", own}});
+  }
+  return all;
+}
+
+void ModuleState::load(torch::nn::Module& module, const State& state) {
+  for (const auto& [name, part] : all_modules(module)) {
+    if (!state.contains(name)) continue;
+    const auto members = state.get<State>(name).get<State>("registered");
+    for (const auto& member : registered(*part)) {
+      if (members.contains(member.name)) member.load(members);
+    }
+    const auto own = state.get<State>(name).get<State>("own");
+    auto* stateful = dynamic_cast<Stateful*>(part);
+    if (stateful && !own.empty()) stateful->load_state(own);
+  }
+}
+
+}  // namespace fulgur::detail

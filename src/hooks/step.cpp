@@ -1,0 +1,78 @@
+#include "fulgur/hooks/step.h"
+
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/tensors.h"
+#include "hooks/run.h"
+
+namespace fulgur {
+
+namespace {
+
+double single_number(std::string_view function, const torch::Tensor& value) {
+  if (!value.defined() || value.numel() != 1) {
+    detail::fail("Step::{}: needs a single number, but got {}; sum it first", function,
+                 detail::describe(value));
+  }
+  return detail::read_number(value);
+}
+
+detail::ManualDriver& driver(const detail::StepState& state, std::string_view function) {
+  if (!state.manual) {
+    detail::fail(
+        "Step::{}: only for the training_step of a module made with automatic_optimization = "
+        "false; otherwise, return the loss",
+        function);
+  }
+  return *state.manual;
+}
+
+}  // namespace
+
+Step::Step(detail::Run& run, const detail::BatchInfo& batch, detail::StepState& state)
+    : BatchContext(run, batch), state_(state) {}
+
+size_t Step::optimizer_idx() const { return state_.optimizer_idx; }
+
+bool Step::verifying() const { return run().verifying; }
+
+void Step::count(std::string_view unit, int64_t amount) {
+  detail::require_at_least("Step::count", "the amount", amount, 0);
+  const bool on_the_clock = run().stage == run().entry && run().visible_metrics == &run().metrics;
+  if (on_the_clock) run().clock.count(unit, amount);
+}
+
+void Step::count(std::string_view unit, const torch::Tensor& amount) {
+  count(unit, std::llround(single_number("count", amount)));
+}
+
+void Step::set_loss_weight(double weight) {
+  if (!std::isfinite(weight) || weight < 0) {
+    detail::fail("Step::set_loss_weight: must be finite and not negative, but is {}", weight);
+  }
+  state_.loss_weight = weight;
+}
+
+void Step::set_loss_weight(const torch::Tensor& weight) {
+  set_loss_weight(single_number("set_loss_weight", weight));
+}
+
+void Step::backward(const torch::Tensor& loss, BackwardOptions options) {
+  detail::ManualDriver& manual = driver(state_, "backward");
+  if (!options.optimizer && num_optimizers() > 1) {
+    detail::fail(
+        "Step::backward: with {} optimizers, say whose loss this is: backward(loss, {{.optimizer "
+        "= 0}})",
+        num_optimizers());
+  }
+  manual.backward(info(), loss, options);
+}
+
+void Step::optimizer_step(size_t optimizer_idx) { optimizer_step(optimizer_idx, nullptr); }
+
+void Step::optimizer_step(size_t optimizer_idx, const std::function<torch::Tensor()>& closure) {
+  driver(state_, "optimizer_step").optimizer_step(optimizer_idx, closure);
+}
+
+}  // namespace fulgur

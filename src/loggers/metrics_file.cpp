@@ -1,0 +1,138 @@
+#include "loggers/metrics_file.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.h"
+
+namespace fulgur::detail {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+std::string quote_if_needed(const std::string& name) {
+  if (name.find_first_of(",\"\r\n") == std::string::npos) return name;
+  std::string quoted = "\"";
+  for (const char letter : name) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+/// Takes the header off the front of `text`.
+std::vector<std::string> take_header(std::string_view& text) {
+  std::vector<std::string> names(1);
+  bool quoted = false;
+  for (char previous = '\0'; !text.empty();) {
+    const char letter = text.front();
+    text.remove_prefix(1);
+    if (letter == '"') {
+      quoted = !quoted;
+      if (quoted && previous == '"') names.back() += '"';
+    } else if (!quoted && letter == '\n') {
+      break;
+    } else if (!quoted && letter == ',') {
+      names.emplace_back();
+    } else if (quoted || letter != '\r') {
+      names.back() += letter;
+    }
+    previous = letter;
+  }
+  return names;
+}
+
+std::string number_text(double value) {
+  return std::isnan(value) ? "nan" : fmt::format("{}", value);
+}
+
+fs::path unused_name_beside(const fs::path& path) {
+  for (int number = 1;; ++number) {
+    fs::path other = fs::path(path).replace_extension(fmt::format(".{}.csv", number));
+    if (!fs::exists(other)) return other;
+  }
+}
+
+}  // namespace
+
+MetricsFile::MetricsFile(fs::path path, std::optional<int64_t> rows_to_keep)
+    : path_(std::move(path)) {
+  if (!fs::exists(path_)) return;
+  std::vector<std::string> rows = recover_rows();
+  if (rows_to_keep && *rows_to_keep < std::ssize(rows)) rows.resize(*rows_to_keep);
+  rewrite(rows);
+}
+
+std::vector<std::string> MetricsFile::recover_rows() {
+  if (!fs::exists(path_)) return {};
+  const std::string bytes = File(path_, O_RDONLY).read_all();
+  if (auto rows = parse(bytes)) return std::move(*rows);
+  const fs::path aside = unused_name_beside(path_);
+  replace_file(aside, bytes);
+  warn("CSVLogger: \"{}\" is not as it was written, so it is kept as {} and begun anew",
+       path_.string(), aside.filename().string());
+  return {};
+}
+
+std::optional<std::vector<std::string>> MetricsFile::parse(std::string_view text) {
+  const std::vector<std::string> names = take_header(text);
+  if (names.size() < 2 || names[0] != "epoch" || names[1] != "step") return std::nullopt;
+
+  // What follows the last line end is a row that a kill cut short.
+  std::vector<std::string> rows;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    std::string_view row = text.substr(0, end);
+    text.remove_prefix(end + 1);
+    if (row.ends_with('\r')) row.remove_suffix(1);
+    if (std::ranges::count(row, ',') + 1 != std::ssize(names) ||
+        row.find_first_not_of(",0123456789.+-einfa") != std::string_view::npos) {
+      return std::nullopt;
+    }
+    rows.emplace_back(row);
+  }
+  columns_ = names;
+  return rows;
+}
+
+void MetricsFile::rewrite(const std::vector<std::string>& rows) {
+  std::string text;
+  for (const std::string& name : columns_)
+    text += (text.empty() ? "" : ",") + quote_if_needed(name);
+  text += '\n';
+  for (const std::string& row : rows) {
+    text.append(row)
+        .append(columns_.size() - 1 - std::ranges::count(row, ','), ',')
+        .push_back('\n');
+  }
+  replace_file(path_, text);
+  file_.emplace(path_, O_WRONLY | O_APPEND);
+  rows_ = std::ssize(rows);
+}
+
+void MetricsFile::append(int64_t epoch, int64_t step, const Metrics& values) {
+  const auto is_new = [&](const auto& entry) {
+    return std::ranges::find(columns_, entry.first) == columns_.end();
+  };
+  if (!file_ || std::ranges::any_of(values, is_new)) {
+    const std::vector<std::string> rows = recover_rows();
+    for (const auto& entry : values) {
+      if (is_new(entry)) columns_.push_back(entry.first);
+    }
+    rewrite(rows);
+  }
+
+  // A logged "epoch" or "step" takes the place of the loop's own.
+  std::string row;
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (const auto value = values.get(columns_[i])) {
+      row += number_text(*value);
+    } else if (i < 2) {
+      row += std::to_string(i == 0 ? epoch : step);
+    }
+    row += i + 1 < columns_.size() ? ',' : '\n';
+  }
+  file_->write(row);
+  ++rows_;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,180 @@
+#include "loop/fit.h"
+
+#include "loop/evaluation.h"
+#include "loop/notify.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+/// For a run with no limit at all, as in Lightning.
+constexpr int64_t default_max_epochs = 1000;
+
+void begin_epoch(Fit& fit) {
+  Run& run = fit.run;
+  run.metrics.begin_epoch(Stage::fit);
+  notify(run, &Hooks::on_train_epoch_start, {run, Span::epoch});
+  run.cursor.next = Next::train;
+}
+
+void train_batch(Fit& fit, const SizedBatch& drawn, bool closes_window) {
+  Run& run = fit.run;
+  const BatchInfo batch{.batch = drawn.batch, .index = run.cursor.batches, .size = drawn.size};
+  const auto samples = static_cast<double>(batch.size);
+
+  notify(run, &Hooks::on_train_batch_start, {run, batch});
+  run.metrics.weigh(samples);
+  fit.optimization->run_batch(batch, closes_window, fit.batch_outputs);
+
+  ++run.cursor.batches;
+  run.cursor.samples += batch.size;
+  if (closes_window) ++run.global_step;
+  run.clock.finish_batch(batch.size);
+
+  notify(run, &Hooks::on_train_batch_end, {run, batch, fit.batch_outputs});
+  run.metrics.weigh(samples);
+  for (size_t i = 0; i < fit.batch_outputs.size(); ++i) {
+    Output output = std::exchange(fit.batch_outputs[i], {});
+    if (run.module.module_options().keep_outputs) fit.kept_outputs[i].push_back(std::move(output));
+  }
+  report_batch(run, closes_window && run.global_step % fit.settings.log_every_steps == 0);
+}
+
+void close_short_window(Fit& fit, int64_t last_batch_size) {
+  Run& run = fit.run;
+  fit.optimization->close_window();
+  run.metrics.weigh(static_cast<double>(last_batch_size));
+  if (++run.global_step % fit.settings.log_every_steps == 0) send_row(run, /*step_values=*/true);
+}
+
+bool validation_is_due(const Fit& fit) {
+  const Run& run = fit.run;
+  if (!run.validates) return false;
+  if (const auto steps = fit.settings.validate_every_steps) {
+    return run.global_step % *steps == 0 && run.global_step != run.cursor.validated_at;
+  }
+  return run.cursor.out_of_batches &&
+         (run.cursor.epoch + 1) % fit.settings.validate_every_epochs == 0;
+}
+
+Next after_validation(const Cursor& cursor) {
+  return cursor.out_of_batches ? Next::end_epoch : Next::train;
+}
+
+void train_window(Fit& fit) {
+  Run& run = fit.run;
+  Cursor& cursor = run.cursor;
+  if (!fit.pass) {
+    const WorkClock::Scope waiting(run.clock, Phase::data);
+    fit.pass = source_of(fit.train).open(training_plan(fit));
+    run.num_batches = fit.pass->num_batches();
+  }
+
+  fit.optimization->begin_window();
+  int64_t last_batch_size = 0;
+  for (int64_t done = 0; done < fit.settings.accumulate_batches && !cursor.out_of_batches; ++done) {
+    const std::optional<SizedBatch> drawn = draw(run, *fit.pass, /*timed=*/true);
+    cursor.out_of_batches = !drawn || drawn->last;
+    if (drawn) {
+      last_batch_size = drawn->size;
+      train_batch(fit, *drawn, drawn->last || done + 1 == fit.settings.accumulate_batches);
+    } else if (cursor.batches == 0) {
+      fail_empty(source_of(fit.train), training_plan(fit));
+    } else if (done > 0) {
+      close_short_window(fit, last_batch_size);
+    }
+  }
+
+  if (cursor.out_of_batches) fit.pass.reset();
+  cursor.next = validation_is_due(fit) ? Next::validate : after_validation(cursor);
+}
+
+void validate(Fit& fit) {
+  Run& run = fit.run;
+  if (run.validates) {
+    if (!evaluate(run, Stage::validate, fit.validation, fit.settings.val_limit).finished) return;
+    run.cursor.validated_at = run.global_step;
+  }
+  run.cursor.next = after_validation(run.cursor);
+}
+
+/// The epoch's figures and hooks, for all of it or for the part done.
+void sum_up_epoch(Fit& fit) {
+  Run& run = fit.run;
+  run.metrics.end_epoch(Stage::fit);
+  notify(run, &Hooks::on_train_epoch_end,
+         {run, run.module.module_options().keep_outputs ? &fit.kept_outputs : nullptr});
+  report_epoch(run);
+}
+
+void end_epoch(Fit& fit) {
+  Run& run = fit.run;
+  sum_up_epoch(fit);
+  for (auto& outputs : fit.kept_outputs) outputs.clear();
+  for (ManagedOptimizer& optimizer : run.optimizers) optimizer.advance(Interval::epoch);
+  run.cursor = {.epoch = run.cursor.epoch + 1, .validated_at = run.cursor.validated_at};
+}
+
+std::optional<StopReason> reason_to_stop(const Run& run) {
+  if (run.stop_token.stop_requested()) return StopReason::cancelled;
+  // A validation or an epoch's end that is due belongs to the work already done.
+  if (run.cursor.next == Next::validate || run.cursor.next == Next::end_epoch) return std::nullopt;
+
+  const RunLimits& limits = run.limits;
+  const bool unlimited = !limits.max_epochs && !limits.max_steps && !limits.max_time;
+  if (limits.max_steps && run.global_step >= *limits.max_steps) return StopReason::max_steps;
+  if ((limits.max_epochs || unlimited) &&
+      run.cursor.epoch >= limits.max_epochs.value_or(default_max_epochs)) {
+    return StopReason::max_epochs;
+  }
+  if (run.stop_requested && run.cursor.epoch >= limits.min_epochs &&
+      run.global_step >= limits.min_steps) {
+    return StopReason::requested;
+  }
+  if (limits.max_time && run.time_used() >= *limits.max_time) return StopReason::max_time;
+  return std::nullopt;
+}
+
+/// Figures for an epoch that was left in the middle. The cursor stays inside that epoch.
+void wrap_up(Fit& fit) {
+  Run& run = fit.run;
+  if (run.cursor.batches > 0 && run.cursor.validated_at != run.global_step) validate(fit);
+  if (!run.stop_token.stop_requested()) sum_up_epoch(fit);
+}
+
+}  // namespace
+
+StopReason train(Fit& fit) {
+  Run& run = fit.run;
+  notify(run, &Hooks::on_train_start, {run, Span::run});
+  run.started = std::chrono::steady_clock::now();
+  run.first_step = run.global_step;
+
+  std::optional<StopReason> reason;
+  {
+    const WorkClock::Scope in_hooks(run.clock, Phase::hooks);
+    while (!(reason = reason_to_stop(run))) {
+      switch (run.cursor.next) {
+        case Next::begin_epoch:
+          begin_epoch(fit);
+          break;
+        case Next::train:
+          train_window(fit);
+          break;
+        case Next::validate:
+          validate(fit);
+          break;
+        case Next::end_epoch:
+          end_epoch(fit);
+          break;
+      }
+    }
+  }
+  fit.pass.reset();
+
+  if (reason != StopReason::cancelled && run.cursor.next == Next::train) wrap_up(fit);
+  notify(run, &Hooks::on_train_end, {run, Span::run});
+  return *reason;
+}
+
+}  // namespace fulgur::detail

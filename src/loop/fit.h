@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "data/source.h"
+#include "fulgur/hooks/outcome.h"
+#include "hooks/run.h"
+#include "loop/optimization.h"
+
+namespace fulgur::detail {
+
+/// The Trainer's options as the loop needs them.
+struct FitSettings {
+  int64_t accumulate_batches = 1;
+  Limit train_limit = Limit::all();
+  Limit val_limit = Limit::all();
+  bool overfit = false;
+  int64_t sanity_batches = 0;
+  int64_t validate_every_epochs = 1;
+  std::optional<int64_t> validate_every_steps{};
+  int64_t log_every_steps = 1;
+  NonFinite on_non_finite = NonFinite::error;
+  OptimizerDefaults optimizer_defaults{};
+};
+
+/// What a fit needs beyond its Run.
+struct Fit {
+  Run& run;
+  FitSettings settings;
+  DataLoader train;
+  Loaders validation;
+
+  std::unique_ptr<Optimization> optimization{};
+  std::unique_ptr<Pass> pass{};                     ///< Opened at the cursor when first read.
+  std::vector<Output> batch_outputs{};              ///< Per optimizer, while the hooks run.
+  std::vector<std::vector<Output>> kept_outputs{};  ///< Per optimizer, for this epoch.
+};
+
+/// The training pass from the cursor on.
+PassPlan training_plan(const Fit& fit);
+
+/// New optimizers from the module's configure_optimizers.
+std::vector<ManagedOptimizer> make_optimizers(const Fit& fit);
+
+/// Checks what can be checked in advance, and makes the optimizers.
+void prepare(Fit& fit);
+
+/// Sanity validation, if the fit has any.
+void check_sanity(Fit& fit);
+
+/// From on_train_start to on_train_end.
+StopReason train(Fit& fit);
+
+}  // namespace fulgur::detail

@@ -1,0 +1,36 @@
+#include "loop/notify.h"
+
+namespace fulgur::detail {
+
+void report_batch(Run& run, bool row_due) {
+  if (run.sanity_checking) return;
+  notify(run, &Hooks::on_metrics, {run, /*ends_epoch=*/false});
+  if (row_due) send_row(run, /*step_values=*/true);
+}
+
+void report_epoch(Run& run) {
+  if (run.sanity_checking) return;
+  notify(run, &Hooks::on_metrics, {run, /*ends_epoch=*/true});
+  run.metrics.mark_seen();
+  send_row(run, /*step_values=*/false);
+}
+
+void send_row(Run& run, bool step_values) {
+  if (run.loggers.empty()) return;
+  const Metrics values = run.metrics.take_row(run.stage, step_values);
+  if (values.empty()) return;
+  LogRow row(run, values);
+  for (Logger* logger : run.loggers) logger->log_metrics(row);
+}
+
+std::optional<SizedBatch> draw(Run& run, Pass& pass, bool timed) {
+  const WorkClock::Scope waiting(run.clock, timed ? std::optional(Phase::data) : std::nullopt);
+  std::optional<SizedBatch> drawn = pass.next();
+  if (drawn && !run.device.is_cpu()) {
+    drawn->batch =
+        drawn->batch.map([&](const torch::Tensor& tensor) { return tensor.to(run.device); });
+  }
+  return drawn;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <limits>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "loop/evaluation.h"
+#include "loop/fit.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+int64_t estimate_steps(const Fit& fit) {
+  const RunLimits& limits = fit.run.limits;
+  PassPlan plan = training_plan(fit);
+  plan.batches_done = plan.samples_done = 0;
+  const std::optional<int64_t> batches = source_of(fit.train).num_batches(plan);
+  if (!batches || !limits.max_epochs) {
+    if (limits.max_steps) return *limits.max_steps;
+    fail("estimated_stepping_batches: {}; set max_steps{}",
+         batches ? "the run has no limit in epochs or steps" : "a stream has no known length",
+         batches ? " or max_epochs" : ", or limit_train_batches and max_epochs");
+  }
+  const int64_t window = fit.settings.accumulate_batches;
+  const int64_t per_epoch = (*batches / window) + (*batches % window == 0 ? 0 : 1);
+  const int64_t most = limits.max_steps.value_or(std::numeric_limits<int64_t>::max());
+  return per_epoch > 0 && *limits.max_epochs > most / per_epoch ? most
+                                                                : per_epoch * *limits.max_epochs;
+}
+
+void check_loader(const DataLoader& loader, const PassPlan& plan) {
+  const Source& source = source_of(loader);
+  if (source.is_empty_for_good()) fail_empty(source, plan);
+  // Throws for a limit that this loader cannot have. A sampler may need data that hooks supply.
+  if (!source.options().sampler) source.num_batches(plan);
+}
+
+}  // namespace
+
+PassPlan training_plan(const Fit& fit) {
+  const Cursor& cursor = fit.run.cursor;
+  return {.seed = fit.run.seed,
+          .epoch = cursor.epoch,
+          .limit = fit.settings.train_limit,
+          .repeat_first_epoch = fit.settings.overfit,
+          .batches_done = cursor.batches,
+          .samples_done = cursor.samples};
+}
+
+std::vector<ManagedOptimizer> make_optimizers(const Fit& fit) {
+  Module& module = fit.run.module;
+  return ManagedOptimizer::make_all(
+      [&](Optimizers& optimizers) { module.configure_optimizers(optimizers); },
+      [&] { return estimate_steps(fit); }, fit.settings.optimizer_defaults);
+}
+
+void prepare(Fit& fit) {
+  Run& run = fit.run;
+  const FitSettings& settings = fit.settings;
+  const bool automatic = run.module.module_options().automatic_optimization;
+  if (!automatic && settings.accumulate_batches != 1) {
+    fail(
+        "fit: accumulate_grad_batches is {}, but under manual optimization accumulation is yours; "
+        "leave it at 1 and call optimizer_step less often",
+        settings.accumulate_batches);
+  }
+  run.validates = !fit.validation.empty() && !settings.val_limit.is_zero();
+  check_loader(fit.train, training_plan(fit));
+  for (size_t i = 0; run.validates && i < fit.validation.size(); ++i) {
+    check_loader(fit.validation[i],
+                 {.stage = Stage::validate, .loader_idx = i, .limit = settings.val_limit});
+  }
+
+  run.optimizers = make_optimizers(fit);
+  if (run.optimizers.empty() && automatic) {
+    fail(
+        "fit: {} has no optimizer; override configure_optimizers and call "
+        "optimizers.add<torch::optim::Adam>(parameters(), 1e-3)",
+        type_name(typeid(run.module)));
+  }
+  for (ManagedOptimizer& optimizer : run.optimizers) optimizer.zero_grad();
+  fit.optimization = automatic ? make_automatic_optimization(run, settings.on_non_finite,
+                                                             settings.accumulate_batches > 1)
+                               : make_manual_optimization(run, settings.on_non_finite);
+  fit.batch_outputs.resize(fit.optimization->outputs_per_batch());
+  fit.kept_outputs.resize(fit.optimization->outputs_per_batch());
+
+  if (!run.module.is_training()) {
+    warn(
+        "fit: the module is in eval mode and stays in it; call train() first if that is not meant");
+  }
+}
+
+void check_sanity(Fit& fit) {
+  if (!fit.run.validates || fit.settings.sanity_batches == 0) return;
+  check_sanity(fit.run, fit.validation, fit.settings.val_limit, fit.settings.sanity_batches);
+}
+
+}  // namespace fulgur::detail

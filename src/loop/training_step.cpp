@@ -1,0 +1,86 @@
+#include "loop/training_step.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/tensors.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+/// The tensor in the loss's place, whether or not it would do as one.
+torch::Tensor loss_in(const Output& output) {
+  if (output.kind() == Tree::Kind::tensor) return output.tensor();
+  if (!output.contains("loss")) return {};
+  const Tree loss = output["loss"];
+  return loss.kind() == Tree::Kind::tensor ? loss.tensor() : torch::Tensor();
+}
+
+bool is_loss(const torch::Tensor& tensor) {
+  return tensor.defined() && tensor.numel() == 1 && tensor.requires_grad();
+}
+
+}  // namespace
+
+void check_loss(std::string_view source, const torch::Tensor& loss) {
+  if (is_loss(loss)) return;
+  if (!loss.defined() || loss.numel() != 1) {
+    fail("{}: the loss must be a scalar, but is {}; reduce it, as with mean()", source,
+         describe(loss));
+  }
+  fail(
+      "{}: the loss depends on no trainable parameter, so it has no gradient; look for detach(), "
+      "item(), NoGradGuard or frozen parameters",
+      source);
+}
+
+StepResult call_training_step(Run& run, const BatchInfo& batch, StepState state) {
+  const WorkClock::Scope stepping(run.clock, Phase::step);
+  Step step(run, batch, state);
+  Output output = run.module.training_step(batch.batch, step);
+  const bool automatic = state.manual == nullptr;
+  torch::Tensor loss = automatic ? loss_in(output) : torch::Tensor();
+  // Only the text is kept for the error, so that training_step_end can free the tensors.
+  const std::string lossless =
+      automatic && !loss.defined() && !output.empty() ? output.to_string() : "";
+
+  output = run.module.training_step_end(std::move(output), step);
+  const double weight = state.loss_weight.value_or(batch.size);
+  run.visible_metrics->weigh(weight);
+
+  if (automatic) {
+    if (torch::Tensor later = loss_in(output); is_loss(later)) loss = std::move(later);
+    if (loss.defined() && weight > 0) check_loss("training_step", loss);
+    if (!loss.defined() && !lossless.empty()) {
+      fail(
+          "training_step: no loss in {}; return the loss tensor, a dict with a \"loss\" entry, or "
+          "nothing to skip the batch",
+          lossless);
+    }
+  }
+  return {.output = detached(output), .loss = std::move(loss), .weight = weight};
+}
+
+OnlyOptimizer::OnlyOptimizer(std::vector<ManagedOptimizer>& optimizers, size_t index) {
+  if (optimizers.size() == 1) return;
+  std::vector<const void*> own;
+  for (const auto& parameter : optimizers[index].parameters()) {
+    own.push_back(parameter.unsafeGetTensorImpl());
+  }
+  std::ranges::sort(own);
+  for (ManagedOptimizer& other : optimizers) {
+    for (const torch::Tensor& parameter : other.parameters()) {
+      if (parameter.requires_grad() &&
+          !std::ranges::binary_search(own, parameter.unsafeGetTensorImpl())) {
+        switched_off_.push_back(parameter.requires_grad_(false));
+      }
+    }
+  }
+}
+
+OnlyOptimizer::~OnlyOptimizer() {
+  for (const torch::Tensor& parameter : switched_off_) parameter.requires_grad_(true);
+}
+
+}  // namespace fulgur::detail

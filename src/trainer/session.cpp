@@ -1,0 +1,116 @@
+#include "trainer/session.h"
+
+#include <algorithm>
+
+#include "callbacks/progress_bar.h"
+#include "core/fail.h"
+#include "fulgur/callbacks/model_summary.h"
+#include "fulgur/loggers/csv_logger.h"
+#include "trainer/settings.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+/// Adds a T to `parts`, unless the user has added one.
+template <class T, class Part>
+void add_default(std::vector<Part*>& parts, std::vector<std::unique_ptr<Stateful>>& owner) {
+  if (std::ranges::any_of(parts, [](Part* part) { return dynamic_cast<T*>(part) != nullptr; }))
+    return;
+  auto made = std::make_unique<T>();
+  parts.push_back(made.get());
+  owner.push_back(std::move(made));
+}
+
+}  // namespace
+
+Session::Session(TrainerOptions options) : options_(std::move(options)) { check_options(options_); }
+
+void Session::check_idle(std::string_view operation) const {
+  if (running_)
+    fail("{}: this Trainer is in the middle of a run; call it before or after", operation);
+}
+
+void Session::add(std::shared_ptr<Callback> callback) {
+  check_idle("add_callback");
+  if (!callback) fail("add_callback: the callback is a null pointer");
+  if (std::ranges::find(callbacks_, callback, &AddedCallback::callback) != callbacks_.end()) {
+    fail("add_callback: this callback has been added already");
+  }
+  callbacks_.push_back({.callback = std::move(callback)});
+}
+
+void Session::add(std::shared_ptr<Logger> logger) {
+  check_idle("add_logger");
+  if (!logger) fail("add_logger: the logger is a null pointer");
+  if (std::ranges::find(loggers_, logger) != loggers_.end()) {
+    fail("add_logger: this logger has been added already");
+  }
+  loggers_.push_back(std::move(logger));
+}
+
+std::shared_ptr<const Run> Session::latest() const {
+  const std::scoped_lock lock(latest_mutex_);
+  return latest_;
+}
+
+void Session::reset_callbacks() {
+  for (auto& [callback, initial_state] : callbacks_) {
+    if (!initial_state) {
+      State state;
+      callback->save_state(state);
+      initial_state = state.clone();
+    } else if (!initial_state->empty()) {
+      callback->load_state(initial_state->clone());
+    }
+  }
+}
+
+Session::ActiveRun::ActiveRun(Session& session, Module& module, Stage entry,
+                              const RunOptions& options)
+    : session_(session),
+      run_(std::make_shared<Run>(module, entry, session.options_.default_root_dir)) {
+  if (session.running_.exchange(true)) {
+    fail("Trainer: it is in the middle of a run, and makes one at a time; use a second Trainer");
+  }
+  try {
+    run_->stop_token = options.stop_token;
+    wire();
+  } catch (...) {
+    session.running_ = false;
+    throw;
+  }
+  const std::scoped_lock lock(session.latest_mutex_);
+  session.latest_ = run_;
+}
+
+void Session::ActiveRun::wire() {
+  Run& run = *run_;
+  const TrainerOptions& options = session_.options_;
+  run.limits = run_limits(options);
+  if (run.entry == Stage::fit) {
+    session_.reset_callbacks();
+  } else if (const auto& before = session_.latest_) {
+    // An evaluation belongs to the run before it: the same position, the same folder.
+    run.cursor.epoch = before->cursor.epoch;
+    run.global_step = before->global_step.load();
+    if (std::filesystem::is_directory(before->folder.path()))
+      run.folder.adopt(before->folder.path());
+  }
+
+  run.hooks.push_back(&run.module);
+  for (const auto& added : session_.callbacks_) run.hooks.push_back(added.callback.get());
+  for (const auto& logger : session_.loggers_) run.loggers.push_back(logger.get());
+  if (options.enable_model_summary) add_default<ModelSummary>(run.hooks, built_in_);
+  if (options.enable_progress_bar) add_default<ProgressBar>(run.hooks, built_in_);
+  if (options.enable_logging) add_default<CSVLogger>(run.loggers, built_in_);
+}
+
+Session::ActiveRun::~ActiveRun() {
+  run_->hooks.clear();
+  run_->loggers.clear();
+  run_->folder.release();
+  session_.running_ = false;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "fulgur/trainer/options.h"
+#include "hooks/run.h"
+
+namespace fulgur::detail {
+
+/// What a Trainer keeps from one run to the next.
+class Session {
+ public:
+  /// Wires up one run, and holds the Trainer and the run's folder until it ends.
+  class ActiveRun {
+   public:
+    ActiveRun(Session& session, Module& module, Stage entry, const RunOptions& options);
+    ActiveRun(const ActiveRun&) = delete;
+    ActiveRun& operator=(const ActiveRun&) = delete;
+    ~ActiveRun();
+
+    Run& run() const { return *run_; }
+
+   private:
+    void wire();
+
+    Session& session_;
+    std::shared_ptr<Run> run_;
+    std::vector<std::unique_ptr<Stateful>> built_in_;
+  };
+
+  explicit Session(TrainerOptions options);
+
+  const TrainerOptions& options() const { return options_; }
+  void add(std::shared_ptr<Callback> callback);
+  void add(std::shared_ptr<Logger> logger);
+  /// The current or latest run, or null. Other threads may read its step and its metrics.
+  std::shared_ptr<const Run> latest() const;
+
+ private:
+  struct AddedCallback {
+    std::shared_ptr<Callback> callback;
+    std::optional<State> initial_state{};  ///< As its first fit found it.
+  };
+
+  void check_idle(std::string_view operation) const;
+  void reset_callbacks();
+
+  TrainerOptions options_;
+  std::vector<AddedCallback> callbacks_;
+  std::vector<std::shared_ptr<Logger>> loggers_;
+  std::atomic<bool> running_ = false;
+  mutable std::mutex latest_mutex_;
+  std::shared_ptr<Run> latest_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,82 @@
+#include "trainer/settings.h"
+
+#include "core/fail.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+template <class T>
+void at_least(std::string_view option, T value, int least) {
+  require_at_least("Trainer", option, value, least);
+}
+
+void check_range(std::string_view unit, int64_t least, std::optional<int64_t> most) {
+  at_least(fmt::format("min_{}", unit), least, 0);
+  if (most && *most < 0) {
+    fail("Trainer: max_{} must be at least 0, but is {}; leave it unset for no limit", unit, *most);
+  }
+  if (most && least > *most) {
+    fail("Trainer: min_{0} is {1}, above max_{0} of {2}; change one", unit, least, *most);
+  }
+}
+
+}  // namespace
+
+void check_options(const TrainerOptions& options) {
+  at_least("accumulate_grad_batches", options.accumulate_grad_batches, 1);
+  at_least("check_val_every_n_epoch", options.check_val_every_n_epoch, 1);
+  at_least("gradient_clip_val", options.gradient_clip_val.value_or(0), 0);
+  at_least("log_every_n_steps", options.log_every_n_steps, 1);
+  at_least("max_time", options.max_time.value_or(Seconds(0)).count(), 0);
+  at_least("num_sanity_val_steps", options.num_sanity_val_steps, 0);
+  at_least("val_check_interval", options.val_check_interval.value_or(1), 1);
+  check_range("epochs", options.min_epochs, options.max_epochs);
+  check_range("steps", options.min_steps, options.max_steps);
+  if (options.val_check_interval && options.check_val_every_n_epoch != 1) {
+    fail(
+        "Trainer: val_check_interval and check_val_every_n_epoch both say when to validate; set "
+        "one");
+  }
+  if (options.overfit_batches && options.overfit_batches->is_zero()) {
+    fail("Trainer: overfit_batches allows no batch; raise it, or leave it unset");
+  }
+}
+
+FitSettings fit_settings(const TrainerOptions& options) {
+  if (!options.overfit_batches && options.limit_train_batches.is_zero()) {
+    fail("fit: limit_train_batches allows no batch; raise it, or call validate instead");
+  }
+  Clipping clipping;
+  if (options.gradient_clip_val > 0) {
+    const bool by_norm = options.gradient_clip_algorithm == GradientClip::norm;
+    (by_norm ? clipping.max_norm : clipping.max_value) = options.gradient_clip_val;
+  }
+  return {.accumulate_batches = options.accumulate_grad_batches,
+          .train_limit = options.overfit_batches.value_or(options.limit_train_batches),
+          .val_limit = options.limit_val_batches.is_zero()
+                           ? options.limit_val_batches
+                           : options.overfit_batches.value_or(options.limit_val_batches),
+          .overfit = options.overfit_batches.has_value(),
+          .sanity_batches = options.num_sanity_val_steps,
+          .validate_every_epochs = options.check_val_every_n_epoch,
+          .validate_every_steps = options.val_check_interval,
+          .log_every_steps = options.log_every_n_steps,
+          .on_non_finite = options.on_non_finite,
+          .optimizer_defaults = {.clipping = clipping, .fused = options.fused_optimizers}};
+}
+
+RunLimits run_limits(const TrainerOptions& options) {
+  return {.max_epochs = options.max_epochs,
+          .max_steps = options.max_steps,
+          .max_time = options.max_time,
+          .min_epochs = options.min_epochs,
+          .min_steps = options.min_steps};
+}
+
+Limit evaluation_limit(const TrainerOptions& options, Stage stage) {
+  if (stage == Stage::validate) return options.limit_val_batches;
+  return stage == Stage::test ? options.limit_test_batches : options.limit_predict_batches;
+}
+
+}  // namespace fulgur::detail
