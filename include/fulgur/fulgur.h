@@ -40,3 +40,6 @@
 #include "fulgur/trainer/fit_result.h"
 #include "fulgur/trainer/options.h"
 #include "fulgur/trainer/trainer.h"
+#include "fulgur/verify/options.h"
+#include "fulgur/verify/report.h"
+#include "fulgur/verify/verify.h"

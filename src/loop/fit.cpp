@@ -17,6 +17,13 @@ void begin_epoch(Fit& fit) {
   run.cursor.next = Next::train;
 }
 
+void announce_first_batch(Fit& fit, const SizedBatch& drawn) {
+  const WorkClock::Scope off_the_clock(fit.run.clock, std::nullopt);
+  const auto began = std::chrono::steady_clock::now();
+  std::exchange(fit.before_first_batch, nullptr)(drawn);
+  fit.run.started += std::chrono::steady_clock::now() - began;
+}
+
 void train_batch(Fit& fit, const SizedBatch& drawn, bool closes_window) {
   Run& run = fit.run;
   const BatchInfo batch{.batch = drawn.batch, .index = run.cursor.batches, .size = drawn.size};
@@ -76,6 +83,7 @@ void train_window(Fit& fit) {
     const std::optional<SizedBatch> drawn = draw(run, *fit.pass, /*timed=*/true);
     cursor.out_of_batches = !drawn || drawn->last;
     if (drawn) {
+      if (fit.before_first_batch) announce_first_batch(fit, *drawn);
       last_batch_size = drawn->size;
       train_batch(fit, *drawn, drawn->last || done + 1 == fit.settings.accumulate_batches);
     } else if (cursor.batches == 0) {

@@ -37,6 +37,8 @@ struct Fit {
   std::unique_ptr<Pass> pass{};                     ///< Opened at the cursor when first read.
   std::vector<Output> batch_outputs{};              ///< Per optimizer, while the hooks run.
   std::vector<std::vector<Output>> kept_outputs{};  ///< Per optimizer, for this epoch.
+  /// Called once, off the clock and before any hook sees that batch.
+  std::function<void(const SizedBatch&)> before_first_batch{};
 };
 
 /// The training pass from the cursor on.
@@ -47,6 +49,9 @@ std::vector<ManagedOptimizer> make_optimizers(const Fit& fit);
 
 /// Checks what can be checked in advance, and makes the optimizers.
 void prepare(Fit& fit);
+
+/// The last part of prepare, for a run that has its optimizers.
+void prepare_optimization(Fit& fit);
 
 /// Sanity validation, if the fit has any.
 void check_sanity(Fit& fit);

@@ -78,17 +78,24 @@ void prepare(Fit& fit) {
         "optimizers.add<torch::optim::Adam>(parameters(), 1e-3)",
         type_name(typeid(run.module)));
   }
+  prepare_optimization(fit);
+
+  if (!run.module.is_training()) {
+    warn(
+        "fit: the module is in eval mode and stays in it; call train() first if that is not meant");
+  }
+}
+
+void prepare_optimization(Fit& fit) {
+  Run& run = fit.run;
+  const FitSettings& settings = fit.settings;
+  const bool automatic = run.module.module_options().automatic_optimization;
   for (ManagedOptimizer& optimizer : run.optimizers) optimizer.zero_grad();
   fit.optimization = automatic ? make_automatic_optimization(run, settings.on_non_finite,
                                                              settings.accumulate_batches > 1)
                                : make_manual_optimization(run, settings.on_non_finite);
   fit.batch_outputs.resize(fit.optimization->outputs_per_batch());
   fit.kept_outputs.resize(fit.optimization->outputs_per_batch());
-
-  if (!run.module.is_training()) {
-    warn(
-        "fit: the module is in eval mode and stays in it; call train() first if that is not meant");
-  }
 }
 
 void check_sanity(Fit& fit) {

@@ -6,6 +6,8 @@
 #include "loop/lifecycle.h"
 #include "loop/notify.h"
 #include "trainer/channels_last.h"
+#include "trainer/fast_dev_run.h"
+#include "trainer/model_checks.h"
 #include "trainer/settings.h"
 
 namespace fulgur::detail {
@@ -44,6 +46,7 @@ FitResult run_fit(Session& session, Module& module, DataModule& data, const RunO
   // The caller's thread may have switched gradients off for its own purposes.
   const torch::AutoGradMode with_grad(true);
 
+  const bool dev_run = trainer.fast_dev_run == FastDevRun::only;
   StopReason reason = StopReason::cancelled;
   with_data(data, Stage::fit, [&] {
     Fit fit{.run = run,
@@ -55,15 +58,17 @@ FitResult run_fit(Session& session, Module& module, DataModule& data, const RunO
         [&] {
           if (trainer.channels_last) make_channels_last(module);
           prepare(fit);
+          if (dev_run) cut_to_one_batch(fit);
         },
         [&] {
           notify(run, &Hooks::on_fit_start, {run, Span::run});
+          check_model(session, fit);
           check_sanity(fit);
           reason = train(fit);
           notify(run, &Hooks::on_fit_end, {run, Span::run});
         });
   });
-  return {run, reason};
+  return {run, dev_run && reason != StopReason::cancelled ? StopReason::fast_dev_run : reason};
 }
 
 EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, DataModule& data,

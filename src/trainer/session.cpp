@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "fulgur/callbacks/model_summary.h"
 #include "fulgur/loggers/csv_logger.h"
+#include "trainer/fast_dev_run.h"
 #include "trainer/settings.h"
 
 namespace fulgur::detail {
@@ -24,7 +25,12 @@ void add_default(std::vector<Part*>& parts, std::vector<std::unique_ptr<Stateful
 
 }  // namespace
 
-Session::Session(TrainerOptions options) : options_(std::move(options)) { check_options(options_); }
+Session::Session(TrainerOptions options) : options_(std::move(options)) {
+  check_options(options_);
+  if (options_.fast_dev_run == FastDevRun::only) {
+    options_ = dev_run_options(options_, dev_run_root_.emplace().path());
+  }
+}
 
 void Session::check_idle(std::string_view operation) const {
   if (running_)
@@ -52,6 +58,16 @@ void Session::add(std::shared_ptr<Logger> logger) {
 std::shared_ptr<const Run> Session::latest() const {
   const std::scoped_lock lock(latest_mutex_);
   return latest_;
+}
+
+Report Session::verification() const {
+  const std::scoped_lock lock(latest_mutex_);
+  return verification_;
+}
+
+void Session::set_verification(Report report) {
+  const std::scoped_lock lock(latest_mutex_);
+  verification_ = std::move(report);
 }
 
 void Session::reset_callbacks() {
@@ -90,6 +106,7 @@ void Session::ActiveRun::wire() {
   run.limits = run_limits(options);
   if (run.entry == Stage::fit) {
     session_.reset_callbacks();
+    session_.set_verification({});
   } else if (const auto& before = session_.latest_) {
     // An evaluation belongs to the run before it: the same position, the same folder.
     run.cursor.epoch = before->cursor.epoch;
@@ -100,7 +117,9 @@ void Session::ActiveRun::wire() {
 
   run.hooks.push_back(&run.module);
   for (const auto& added : session_.callbacks_) run.hooks.push_back(added.callback.get());
-  for (const auto& logger : session_.loggers_) run.loggers.push_back(logger.get());
+  if (options.fast_dev_run != FastDevRun::only) {
+    for (const auto& logger : session_.loggers_) run.loggers.push_back(logger.get());
+  }
   if (options.enable_model_summary) add_default<ModelSummary>(run.hooks, built_in_);
   if (options.enable_progress_bar) add_default<ProgressBar>(run.hooks, built_in_);
   if (options.enable_logging) add_default<CSVLogger>(run.loggers, built_in_);

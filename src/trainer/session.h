@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "fulgur/trainer/options.h"
+#include "fulgur/verify/report.h"
 #include "hooks/run.h"
+#include "verify/scratch_folder.h"
 
 namespace fulgur::detail {
 
@@ -39,6 +41,8 @@ class Session {
   void add(std::shared_ptr<Logger> logger);
   /// The current or latest run, or null. Other threads may read its step and its metrics.
   std::shared_ptr<const Run> latest() const;
+  Report verification() const;
+  void set_verification(Report report);
 
  private:
   struct AddedCallback {
@@ -50,11 +54,13 @@ class Session {
   void reset_callbacks();
 
   TrainerOptions options_;
+  std::optional<ScratchFolder> dev_run_root_;
   std::vector<AddedCallback> callbacks_;
   std::vector<std::shared_ptr<Logger>> loggers_;
   std::atomic<bool> running_ = false;
   mutable std::mutex latest_mutex_;
   std::shared_ptr<Run> latest_;
+  Report verification_;
 };
 
 }  // namespace fulgur::detail

@@ -99,6 +99,8 @@ Metrics Trainer::metrics() const {
   return run ? run->metrics.all() : Metrics();
 }
 
+Report Trainer::verification() const { return session().verification(); }
+
 int Trainer::rank() const { return 0; }
 
 }  // namespace fulgur

@@ -10,6 +10,7 @@ fulgur::TrainerOptions quiet(fulgur::TrainerOptions options) {
   options.enable_logging = false;
   options.enable_model_summary = false;
   options.enable_progress_bar = false;
+  options.verify = fulgur::Verify::off;
   return options;
 }
 

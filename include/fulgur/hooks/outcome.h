@@ -9,6 +9,7 @@ enum class StopReason {
   max_time,
   requested,  ///< A hook called request_stop, as EarlyStopping does.
   cancelled,  ///< Through RunOptions::stop_token.
+  fast_dev_run,
 };
 
 /// What a NaN or an infinity in a loss or gradient does. It never reaches the weights.

@@ -9,8 +9,17 @@
 #include "fulgur/core/limit.h"
 #include "fulgur/core/options.h"
 #include "fulgur/hooks/outcome.h"
+#include "fulgur/verify/options.h"
 
 namespace fulgur {
+
+/// A trial of all model checks, overfitting too, and of one batch in every loop. It writes no
+/// files.
+enum class FastDevRun {
+  off,
+  only,
+  before_fit,  ///< Then the real run follows, from untouched state.
+};
 
 enum class GradientClip { norm, value };
 
@@ -25,6 +34,7 @@ struct TrainerOptions {
   bool enable_logging = true;  ///< The built-in CSVLogger; added loggers run regardless.
   bool enable_model_summary = true;
   bool enable_progress_bar = true;
+  FastDevRun fast_dev_run = FastDevRun::off;
   bool fused_optimizers = true;  ///< False: the optimizers' own step, bit for bit.
   GradientClip gradient_clip_algorithm = GradientClip::norm;
   std::optional<double> gradient_clip_val{};  ///< 0 also means no clipping.
@@ -44,6 +54,8 @@ struct TrainerOptions {
   std::optional<Limit> overfit_batches{};
   /// Validates every n steps, counted across epochs, instead of at the ends of epochs.
   std::optional<int64_t> val_check_interval{};
+  Verify verify = Verify::warn;  ///< The model checks on the first batch of a fresh fit.
+  VerifyOptions verify_options{};
 };
 
 struct RunOptions {

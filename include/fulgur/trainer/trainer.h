@@ -11,6 +11,7 @@
 #include "fulgur/hooks/module.h"
 #include "fulgur/trainer/fit_result.h"
 #include "fulgur/trainer/options.h"
+#include "fulgur/verify/report.h"
 
 namespace fulgur {
 
@@ -66,6 +67,8 @@ class Trainer {
   /// Of the current run, or else of the latest.
   Metrics metrics() const;
   int rank() const;
+  /// What the checks before the last fit found.
+  Report verification() const;
 
  private:
   void add(std::shared_ptr<Callback> callback);

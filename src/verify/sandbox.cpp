@@ -1,0 +1,76 @@
+#include "verify/sandbox.h"
+
+#include <torch/optim/adam.h>
+
+#include "core/fail.h"
+#include "core/text.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+std::vector<torch::Tensor> optimized_tensors(Run& run) {
+  std::vector<torch::Tensor> tensors;
+  for (ManagedOptimizer& optimizer : run.optimizers) {
+    std::ranges::copy(optimizer.parameters(), std::back_inserter(tensors));
+  }
+  return tensors;
+}
+
+/// Adam refuses sparse gradients, which the optimizer that it stands in for may take.
+class DenseAdam final : public torch::optim::Adam {
+ public:
+  using Adam::Adam;
+
+  torch::Tensor step(LossClosure closure) override {
+    for (const torch::Tensor& parameter : param_groups().front().params()) {
+      torch::Tensor& gradient = parameter.mutable_grad();
+      if (gradient.defined() && gradient.is_sparse()) gradient = gradient.to_dense();
+    }
+    return Adam::step(std::move(closure));
+  }
+};
+
+ManagedOptimizer stand_in_for(ManagedOptimizer& real) {
+  const Parameters parameters = real.parameters();
+  const auto configure = [&](Optimizers& optimizers) {
+    optimizers.add<DenseAdam>(std::vector(parameters.begin(), parameters.end()));
+  };
+  return ManagedOptimizer::make_all(configure, nullptr, {.fused = false}).front();
+}
+
+}  // namespace
+
+std::optional<std::string> Sandbox::obstacle(Run& real) {
+  const ModuleOptions& options = real.module.module_options();
+  if (!options.verifiable) return "the module is made with verifiable = false";
+  for (const ManagedOptimizer& managed : real.optimizers) {
+    const torch::optim::Optimizer& optimizer = managed.optimizer();
+    if (!options.automatic_optimization && !is_stock(optimizer)) {
+      return fmt::format("the step drives a {} itself, whose state cannot be put back",
+                         type_name(typeid(optimizer)));
+    }
+  }
+  return std::nullopt;
+}
+
+Sandbox::Sandbox(Run& real)
+    : snapshot_(real.module, optimized_tensors(real), real.device),
+      run_(real.module, Stage::fit, folder_.path()) {
+  run_.verifying = true;
+  run_.device = real.device;
+  run_.seed = real.seed;
+  run_.limits = real.limits;
+  run_.num_batches = real.num_batches;
+  for (ManagedOptimizer& optimizer : real.optimizers) {
+    run_.optimizers.push_back(is_stock(optimizer.optimizer()) ? optimizer
+                                                              : stand_in_for(optimizer));
+    borrowed_.emplace_back(run_.optimizers.back().optimizer());
+  }
+}
+
+void Sandbox::reset_optimizers() {
+  for (BorrowedOptimizer& optimizer : borrowed_) optimizer.reset();
+}
+
+}  // namespace fulgur::detail

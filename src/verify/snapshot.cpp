@@ -1,0 +1,106 @@
+#include "verify/snapshot.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+
+#include "core/tensors.h"
+#include "loop/lifecycle.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+void collect_tensors(const State& state, std::vector<torch::Tensor>& tensors) {
+  for (const auto& [name, value] : entries(state)) {
+    if (const auto* tree = std::get_if<Tree>(&value.held)) {
+      std::ranges::copy(tree->leaves(), std::back_inserter(tensors));
+    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&value.held)) {
+      collect_tensors(**nested, tensors);
+    }
+  }
+}
+
+bool same_bits(const torch::Tensor& tensor, const torch::Tensor& copy) {
+  if (tensor.sizes() != copy.sizes() || tensor.dtype() != copy.dtype()) return false;
+  if (tensor.layout() != at::kStrided) {
+    const torch::Tensor now = tensor.cpu().to_sparse().coalesce();
+    const torch::Tensor before = copy.to_sparse().coalesce();
+    return same_bits(now.indices(), before.indices()) && same_bits(now.values(), before.values());
+  }
+  const torch::Tensor now = tensor.cpu().contiguous();
+  const torch::Tensor before = copy.contiguous();
+  if (!is_plain_cpu(now)) return now.equal(before);
+  return now.numel() == 0 ||
+         std::memcmp(now.const_data_ptr(), before.const_data_ptr(), now.nbytes()) == 0;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(torch::nn::Module& module, const std::vector<torch::Tensor>& others,
+                   torch::Device device)
+    : module_(module), random_(device), modes_(module), state_(ModuleState::save(module)) {
+  std::vector<torch::Tensor> tensors = module.parameters();
+  std::ranges::copy(module.buffers(), std::back_inserter(tensors));
+  std::ranges::copy(others, std::back_inserter(tensors));
+  collect_tensors(state_, tensors);
+
+  std::unordered_set<const void*> seen;
+  for (const torch::Tensor& tensor : tensors) {
+    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) continue;
+    const torch::Tensor memory = tensor.variable_data();
+    kept_.push_back({.tensor = tensor,
+                     .memory = memory,
+                     .copy = memory.is_cpu() ? memory.clone() : memory.cpu(),
+                     .gradient = tensor.is_leaf() ? tensor.grad() : torch::Tensor(),
+                     .was_leaf = tensor.is_leaf(),
+                     .required_grad = tensor.requires_grad()});
+  }
+  // Only now, as a copy that fails must leave the gradients in place.
+  for (const Kept& kept : kept_) {
+    if (kept.gradient.defined()) kept.tensor.mutable_grad().reset();
+  }
+}
+
+Snapshot::~Snapshot() {
+  despite_failure([&] { rewind(); });
+  for (const Kept& kept : kept_) {
+    if (kept.was_leaf) kept.tensor.mutable_grad() = kept.gradient;
+  }
+}
+
+void Snapshot::restore(const Kept& kept) {
+  const torch::Tensor& tensor = kept.tensor;
+  if (kept.was_leaf) {
+    // An in-place update from an activation ties a buffer to that step's graph.
+    if (!tensor.is_leaf() && !tensor.is_view()) tensor.detach_();
+    if (tensor.is_leaf() && tensor.requires_grad() != kept.required_grad) {
+      tensor.requires_grad_(kept.required_grad);
+    }
+  }
+  if (tensor.layout() != at::kStrided) {
+    if (!same_bits(tensor.detach(), kept.copy))
+      tensor.set_data(kept.copy.clone().to(tensor.device()));
+    return;
+  }
+  if (!tensor.is_alias_of(kept.memory) || !same_layout(tensor, kept.memory) ||
+      tensor.storage_offset() != kept.memory.storage_offset()) {
+    tensor.set_data(kept.memory);
+  }
+  if (!same_bits(kept.memory, kept.copy)) kept.memory.copy_(kept.copy);
+}
+
+void Snapshot::rewind() {
+  const torch::NoGradGuard no_grad;
+  for (const Kept& kept : kept_) restore(kept);
+  ModuleState::load(module_, state_);
+  random_.rewind();
+}
+
+bool Snapshot::has_changed(const torch::Tensor& tensor) const {
+  const auto kept =
+      std::ranges::find_if(kept_, [&](const Kept& other) { return other.tensor.is_same(tensor); });
+  return kept != kept_.end() && !same_bits(tensor.detach(), kept->copy);
+}
+
+}  // namespace fulgur::detail
