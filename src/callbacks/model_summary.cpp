@@ -44,6 +44,11 @@ std::string size_text(const ParameterCount& size) {
   return (frozen ? "frozen, " : "") + detail::compact_number(size.trainable + size.frozen);
 }
 
+std::string bytes_text(double bytes) {
+  std::string text = detail::compact_number(bytes) + "B";
+  return text.insert(text.find_first_not_of("0123456789."), " ");
+}
+
 void add_rows(const torch::nn::Module& module, const std::string& prefix, int depth, Rows& rows) {
   if (depth == 0) return;
   for (const auto& child : module.named_children()) {
@@ -60,10 +65,10 @@ std::string summarize(torch::nn::Module& module, ModelSummaryOptions options) {
   detail::require_at_least("summarize", "max_depth", options.max_depth, 0);
   const ParameterCount total = count(module.parameters());
   std::string text = fmt::format(
-      "{}: {} trainable parameters{}, {}B", short_type(module),
+      "{}: {} trainable parameters{}, {}", short_type(module),
       detail::compact_number(total.trainable),
       total.frozen > 0 ? " and " + detail::compact_number(total.frozen) + " frozen" : "",
-      detail::compact_number(total.bytes));
+      bytes_text(total.bytes));
   if (options.max_depth == 0) return text;
 
   Rows rows{{"Name", "Type", "Mode", "Parameters"}};

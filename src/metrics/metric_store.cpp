@@ -48,10 +48,9 @@ MetricStore::Series& MetricStore::find_series(const Series& wanted, std::string_
         series.on_epoch != wanted.on_epoch) {
       continue;
     }
-    if (series.reduce != wanted.reduce && !series.sum.empty()) {
+    if (series.reduce != wanted.reduce) {
       fail("log(\"{}\"): logged with two kinds of reduce; give each its own name", name);
     }
-    series.reduce = wanted.reduce;
     return series;
   }
   Series series = wanted;
