@@ -8,7 +8,7 @@ function(fulgur_compile_test target)
   fulgur_flags(${target})
   target_precompile_headers(${target} REUSE_FROM fulgur_pch_testing)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${target} PRIVATE fulgur::fulgur GTest::gmock ${RAPIDCHECK_LIBRARY})
+  target_link_libraries(${target} PRIVATE fulgur::fulgur GTest::gmock ${RAPIDCHECK_LIBRARY} util)
   # Optimising test code takes longer than running it. The flag lets Clang use a header that was
   # precompiled at another level; Ninja keeps that header up to date in any case.
   target_compile_options(${target} PRIVATE
