@@ -5,3 +5,6 @@ foreach(example IN LISTS examples)
   file(GLOB sources CONFIGURE_DEPENDS ${example}/*.cpp)
   fulgur_program(${example} ${sources})
 endforeach()
+
+find_package(ZLIB REQUIRED)
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
