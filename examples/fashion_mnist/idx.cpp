@@ -20,11 +20,13 @@ std::vector<uint8_t> read_bytes(const std::filesystem::path& path) {
   if (!file) refuse(path, std::format("cannot be opened: {}", std::strerror(errno)));
 
   std::vector<uint8_t> bytes, chunk(1 << 16);
-  for (int count = 0; (count = gzread(file.get(), chunk.data(), 1 << 16)) > 0;) {
-    bytes.insert(bytes.end(), chunk.begin(), chunk.begin() + count);
-  }
   int status = Z_OK;
-  gzerror(file.get(), &status);
+  for (size_t count = 1; count > 0 && status == Z_OK;) {
+    count = gzfread(chunk.data(), 1, chunk.size(), file.get());
+    bytes.insert(bytes.end(), chunk.data(), chunk.data() + count);
+    // After every read, since the next one forgets that the archive was cut.
+    gzerror(file.get(), &status);
+  }
   if (status == Z_ERRNO) refuse(path, std::format("cannot be read: {}", std::strerror(errno)));
   if (status == Z_BUF_ERROR) refuse(path, "is cut short; fetch it again");
   if (status != Z_OK) refuse(path, "is damaged; fetch it again");
