@@ -146,8 +146,8 @@ Json train(const Json& settings) {
   fulgur::seed_everything(7);
   const fulgur::DataLoader train_loader = make_loader(settings.at("train_rows"));
   std::vector<fulgur::DataLoader> validation;
-  for (int64_t index = 0; index < settings.at("val_loaders").get<int64_t>(); ++index) {
-    validation.push_back(make_loader(21 + (6 * index)));
+  while (validation.size() < settings.at("val_loaders").get<size_t>()) {
+    validation.push_back(make_loader(21 + (6 * std::ssize(validation))));
   }
   const fulgur::DataLoader test = make_loader(19);
   Model model(settings);
