@@ -12,6 +12,8 @@ include(GNUInstallDirs)
 include(cmake/FindQuietTorch.cmake)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Crc32c REQUIRED)
 include(cmake/Compile.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
@@ -22,7 +24,8 @@ target_compile_features(fulgur PUBLIC cxx_std_20)
 target_include_directories(fulgur
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
-target_link_libraries(fulgur PUBLIC torch Threads::Threads PRIVATE fmt::fmt)
+target_link_libraries(fulgur PUBLIC torch Threads::Threads
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json Crc32c::crc32c)
 # Calls within the library go straight to their target.
 target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 

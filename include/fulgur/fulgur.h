@@ -5,7 +5,9 @@
 
 #include "fulgur/callbacks/early_stopping.h"
 #include "fulgur/callbacks/mode.h"
+#include "fulgur/callbacks/model_checkpoint.h"
 #include "fulgur/callbacks/model_summary.h"
+#include "fulgur/checkpoint/loading.h"
 #include "fulgur/core/error.h"
 #include "fulgur/core/limit.h"
 #include "fulgur/core/messages.h"

@@ -18,6 +18,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
+constexpr std::string_view draft_ending = ".fulgur-draft";
+
 [[noreturn]] void fail_on(std::string_view action, const fs::path& path, int code = errno) {
   fail("cannot {} \"{}\": {}", action, path.string(), std::generic_category().message(code));
 }
@@ -29,8 +31,7 @@ fs::path folder_of(const fs::path& file) {
 /// Beside the target, since a rename is atomic only within one file system.
 fs::path draft_path(const fs::path& target) {
   static std::atomic<uint64_t> drafts = 0;
-  return folder_of(target) /
-         fmt::format(".{}.{}-{}.partial", target.filename().string(), getpid(), drafts++);
+  return folder_of(target) / fmt::format(".{}-{}{}", getpid(), drafts++, draft_ending);
 }
 
 }  // namespace
@@ -83,8 +84,9 @@ void File::write(std::string_view bytes) {
   }
 }
 
-void File::truncate(uint64_t size) {
-  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) fail_on("write", path_);
+void File::write_at(uint64_t offset, std::string_view bytes) {
+  if (::lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) fail_on("write", path_);
+  write(bytes);
 }
 
 void File::sync() {
@@ -98,7 +100,10 @@ bool File::try_lock() {
 }
 
 FileReplacement::FileReplacement(fs::path target)
-    : target_(std::move(target)), draft_(draft_path(target_), O_WRONLY | O_CREAT | O_TRUNC) {}
+    : target_(std::move(target)), draft_(draft_path(target_), O_WRONLY | O_CREAT | O_TRUNC) {
+  // Tells remove_stale_drafts, in any process, that this one is alive.
+  draft_.try_lock();
+}
 
 FileReplacement::~FileReplacement() { ::unlink(draft_.path().c_str()); }
 
@@ -118,6 +123,17 @@ void make_folders(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail_on("create the folder", folder, error.value());
+}
+
+void remove_stale_drafts(const fs::path& folder) {
+  std::error_code gone;
+  for (const auto& entry : fs::directory_iterator(folder, gone)) {
+    if (entry.path().extension() != draft_ending) continue;
+    const int descriptor = ::open(entry.path().c_str(), O_RDWR | O_CLOEXEC);
+    if (descriptor < 0) continue;
+    if (::flock(descriptor, LOCK_EX | LOCK_NB) == 0) fs::remove(entry.path(), gone);
+    ::close(descriptor);
+  }
 }
 
 }  // namespace fulgur::detail

@@ -22,7 +22,8 @@ class File {
   void read_at(uint64_t offset, void* buffer, size_t size) const;
   std::string read_all() const;
   void write(std::string_view bytes);
-  void truncate(uint64_t size);
+  void write_at(uint64_t offset, std::string_view bytes);
+
   void sync();
   /// Takes an exclusive lock that ends with this object or its process; false if another has it.
   bool try_lock();
@@ -41,6 +42,7 @@ class FileReplacement {
   ~FileReplacement();
 
   void write(std::string_view bytes) { draft_.write(bytes); }
+  void write_at(uint64_t offset, std::string_view bytes) { draft_.write_at(offset, bytes); }
   void commit();
 
  private:
@@ -51,5 +53,8 @@ class FileReplacement {
 void replace_file(const std::filesystem::path& target, std::string_view bytes);
 
 void make_folders(const std::filesystem::path& folder);
+
+/// Removes the drafts that killed processes left in the folder.
+void remove_stale_drafts(const std::filesystem::path& folder);
 
 }  // namespace fulgur::detail

@@ -42,6 +42,7 @@ std::vector<fs::path> RunFolder::existing() const {
 bool RunFolder::adopt(const fs::path& folder) {
   File lock(folder, O_RDONLY | O_DIRECTORY);
   if (!lock.try_lock()) return false;
+  remove_stale_drafts(folder);
   lock_ = std::move(lock);
   path_ = folder;
   return true;

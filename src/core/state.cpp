@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/fail.h"
+#include "core/state_tensors.h"
 #include "core/text.h"
 
 namespace fulgur {
@@ -52,15 +53,8 @@ std::vector<std::string> State::keys() const {
 }
 
 State State::clone() const {
-  State copy = *this;
-  for (auto& [name, value] : copy.entries_) {
-    if (const auto* tree = std::get_if<Tree>(&value.held)) {
-      value = tree->map([](const torch::Tensor& tensor) { return tensor.detach().clone(); });
-    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&value.held)) {
-      value = (*nested)->clone();
-    }
-  }
-  return copy;
+  return detail::map_tensors(*this,
+                             [](const torch::Tensor& tensor) { return tensor.detach().clone(); });
 }
 
 const detail::StateValue& State::find(std::string_view name) const {

@@ -1,5 +1,6 @@
 #include "core/tensors.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -35,6 +36,16 @@ bool same_layout(const torch::Tensor& a, const torch::Tensor& b) {
     if (sizes[axis] > 1 && strides_a[axis] != strides_b[axis]) return false;
   }
   return true;
+}
+
+void overwrite(const torch::Tensor& target, const torch::Tensor& values) {
+  const at::NoGradGuard no_grad;
+  if (target.layout() == at::kSparseCsr) target.resize_as_sparse_(values);
+  if (target.layout() == at::kStrided && at::has_internal_overlap(target) == at::MemOverlap::Yes) {
+    target.set_data(values.to(target.options(), /*non_blocking=*/false, /*copy=*/true));
+  } else {
+    target.copy_(values);
+  }
 }
 
 Tree detached(const Tree& tree) {

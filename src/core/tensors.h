@@ -18,6 +18,9 @@ bool is_plain_cpu(const torch::Tensor& tensor);
 /// Whether two tensors of one shape keep their elements in the same order in memory.
 bool same_layout(const torch::Tensor& a, const torch::Tensor& b);
 
+/// Copies values into a tensor of the same shape, also one that is sparse or was made by expand().
+void overwrite(const torch::Tensor& target, const torch::Tensor& values);
+
 /// The tree without autograd history; the tensors' memory is shared.
 Tree detached(const Tree& tree);
 

@@ -135,4 +135,10 @@ bool DatasetSource::is_empty_for_good() const {
          num_batches({}) == 0;
 }
 
+State DatasetSource::describe() const {
+  State facts = Source::describe();
+  facts.set("the dataset's length", dataset_->size());
+  return facts;
+}
+
 }  // namespace fulgur::detail

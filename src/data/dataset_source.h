@@ -15,6 +15,7 @@ class DatasetSource final : public Source {
   std::optional<int64_t> num_batches(const PassPlan& plan) const override;
   std::string explain_emptiness() const override;
   bool is_empty_for_good() const override;
+  State describe() const override;
 
   const Dataset& dataset() const { return *dataset_; }
   /// The dataset indices of the whole epoch.

@@ -2,6 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
+
 namespace fulgur::detail {
 
 Prefetcher::Prefetcher(Fetch fetch, int num_workers, int64_t capacity)
@@ -30,7 +32,7 @@ void Prefetcher::stop() {
 void Prefetcher::work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    has_room_.wait(lock, [&] { return stopping_ || std::ssize(slots_) < capacity_; });
+    has_room_.wait(lock, [&] { return stopping_ || (!paused_ && std::ssize(slots_) < capacity_); });
     if (stopping_) return;
     Slot& slot = slots_.emplace_back();
     const int64_t number = started_++;
@@ -56,6 +58,21 @@ std::optional<SizedBatch> Prefetcher::next() {
   has_room_.notify_one();
   if (slot.error) std::rethrow_exception(slot.error);
   return std::move(slot.batch);
+}
+
+void Prefetcher::pause(const std::function<void(const std::vector<SizedBatch>&)>& look) {
+  std::unique_lock lock(mutex_);
+  paused_ = true;
+  has_batch_.wait(lock, [&] { return std::ranges::all_of(slots_, &Slot::ready); });
+  // The workers stay held up by the lock.
+  paused_ = false;
+  has_room_.notify_all();
+  std::vector<SizedBatch> waiting;
+  for (const Slot& slot : slots_) {
+    if (!slot.batch) break;
+    waiting.push_back(*slot.batch);
+  }
+  look(waiting);
 }
 
 }  // namespace fulgur::detail

@@ -28,6 +28,8 @@ class Prefetcher {
 
   /// The next batch, or the exception that its fetch threw.
   std::optional<SizedBatch> next();
+  /// Calls `look` with the batches made and not yet taken, while no fetch is running.
+  void pause(const std::function<void(const std::vector<SizedBatch>&)>& look);
 
  private:
   struct Slot {
@@ -47,6 +49,7 @@ class Prefetcher {
   std::deque<Slot> slots_;
   int64_t started_ = 0;
   bool stopping_ = false;
+  bool paused_ = false;
   std::vector<std::jthread> workers_;
 };
 

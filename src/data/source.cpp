@@ -19,6 +19,12 @@ Source::Source(DataLoaderOptions options) : options_(std::move(options)) {
   require_at_least("DataLoader", "prefetch_factor", options_.prefetch_factor, 1);
 }
 
+State Source::describe() const {
+  return {{"batch_size", options_.batch_size},
+          {"drop_last", options_.drop_last},
+          {"shuffle", options_.shuffle}};
+}
+
 void fail_empty(const Source& source, const PassPlan& plan) {
   constexpr std::array names = {"training", "validation", "test", "prediction"};
   fail("DataLoader: the {} loader{} is empty: {}", names.at(static_cast<size_t>(plan.stage)),

@@ -22,6 +22,7 @@ struct PassPlan {
       false;                 ///< For overfit_batches: the same, unshuffled batches each time.
   int64_t batches_done = 0;  ///< With samples_done, where a resumed pass takes up.
   int64_t samples_done = 0;
+  State read_ahead{};  ///< Of a resumed stream: what Pass::save had in hand.
 
   /// The root of all randomness in the pass.
   uint64_t pass_seed() const;
@@ -35,6 +36,8 @@ class Pass {
   virtual std::optional<SizedBatch> next() = 0;
   /// The most batches that the epoch will have had, if known.
   virtual std::optional<int64_t> num_batches() const = 0;
+  /// What a resume needs beyond the cursor: a stream's state, and what was read from it ahead.
+  virtual State save() { return {}; }
 };
 
 /// What a DataLoader points to.
@@ -51,6 +54,12 @@ class Source {
   virtual std::string explain_emptiness() const = 0;
   /// Whether no hook could still give this loader a batch.
   virtual bool is_empty_for_good() const { return false; }
+  /// As Pass::save, between passes.
+  virtual State save() const { return {}; }
+  /// Restores the source, and returns the `read_ahead` of the next pass, which `plan` describes.
+  virtual State load(const State& /*state*/, const PassPlan& /*plan*/) const { return {}; }
+  /// All that decides which samples are in which batch, to be compared on a resume.
+  virtual State describe() const;
 
  private:
   DataLoaderOptions options_;

@@ -1,13 +1,35 @@
 #include "data/stream_source.h"
 
+#include <deque>
+
 #include "core/fail.h"
 #include "core/random.h"
+#include "core/state_tensors.h"
 #include "data/fetch.h"
 #include "data/prefetcher.h"
 
 namespace fulgur::detail {
 
 namespace {
+
+State pack(const std::deque<SizedBatch>& batches, bool ended) {
+  std::vector<Tree> items;
+  items.reserve(batches.size());
+  for (const SizedBatch& drawn : batches)
+    items.push_back(list({drawn.batch, drawn.size, drawn.last}));
+  return {{"batches", list(std::move(items))}, {"ended", ended}};
+}
+
+std::deque<SizedBatch> unpack(const State& read_ahead) {
+  std::deque<SizedBatch> batches;
+  const Tree items = read_ahead.empty() ? Tree() : read_ahead.get<Tree>("batches");
+  for (size_t i = 0; i < items.num_children(); ++i) {
+    batches.push_back({.batch = items[i][0],
+                       .size = static_cast<int64_t>(items[i][1].number()),
+                       .last = items[i][2].number() != 0});
+  }
+  return batches;
+}
 
 class StreamPass final : public Pass {
  public:
@@ -16,7 +38,9 @@ class StreamPass final : public Pass {
         options_(source.options()),
         plan_(plan),
         most_batches_(source.num_batches(plan)),
-        batches_read_(plan.batches_done) {
+        restored_(unpack(plan.read_ahead)),
+        batches_read_(plan.batches_done + std::ssize(restored_)),
+        ended_(!plan.read_ahead.empty() && plan.read_ahead.get<bool>("ended")) {
     if (plan.batches_done == 0) stream_.begin_epoch(plan.epoch);
     if (options_.num_workers > 0) {
       prefetcher_.emplace([this](int64_t /*number*/) { return read(); }, 1,
@@ -24,7 +48,31 @@ class StreamPass final : public Pass {
     }
   }
 
-  std::optional<SizedBatch> next() override { return prefetcher_ ? prefetcher_->next() : read(); }
+  std::optional<SizedBatch> next() override {
+    if (restored_.empty()) return prefetcher_ ? prefetcher_->next() : read();
+    SizedBatch drawn = std::move(restored_.front());
+    restored_.pop_front();
+    return drawn;
+  }
+
+  State save() override {
+    if (!prefetcher_)
+      return {{"stream", state_of(stream_)}, {"read_ahead", pack(restored_, ended_)}};
+    State saved;
+    prefetcher_->pause([&](const std::vector<SizedBatch>& waiting) {
+      std::deque<SizedBatch> unread = restored_;
+      unread.insert(unread.end(), waiting.begin(), waiting.end());
+      State read_ahead = pack(unread, ended_);
+      if (holds_opaque(read_ahead)) {
+        warn("checkpoint: {} prefetched batches hold opaque values, so a resume will miss them",
+             unread.size());
+        read_ahead = pack({}, ended_);
+      }
+      // Copied now, since the worker goes on with the stream.
+      saved = {{"stream", state_of(stream_).clone()}, {"read_ahead", read_ahead}};
+    });
+    return saved;
+  }
 
   std::optional<int64_t> num_batches() const override { return most_batches_; }
 
@@ -54,8 +102,9 @@ class StreamPass final : public Pass {
   const DataLoaderOptions& options_;
   PassPlan plan_;
   std::optional<int64_t> most_batches_;
+  std::deque<SizedBatch> restored_;
   int64_t batches_read_;
-  bool ended_ = false;
+  bool ended_;
   std::optional<Prefetcher> prefetcher_;
 };
 
@@ -86,6 +135,22 @@ std::optional<int64_t> StreamSource::num_batches(const PassPlan& plan) const {
 
 std::string StreamSource::explain_emptiness() const {
   return "its stream gave no batch; a finite stream must rewind in begin_epoch";
+}
+
+State StreamSource::save() const { return {{"stream", state_of(*stream_)}}; }
+
+State StreamSource::load(const State& state, const PassPlan& plan) const {
+  const State own = state.contains("stream") ? state.get<State>("stream") : State();
+  // The pass will not begin again, and a stream may count on that call to open its files.
+  if (plan.batches_done > 0) stream_->begin_epoch(plan.epoch);
+  if (!own.empty()) {
+    stream_->load_state(own);
+  } else if (plan.batches_done > 0) {
+    warn(
+        "resume: no longer exact: the stream saves no state, so it cannot go on where it was; "
+        "override its save_state and load_state");
+  }
+  return state.contains("read_ahead") ? state.get<State>("read_ahead") : State();
 }
 
 }  // namespace fulgur::detail

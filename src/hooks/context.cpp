@@ -27,6 +27,22 @@ Metrics Context::progress_bar_metrics() const { return run_.visible_metrics->on_
 Throughput Context::throughput() const { return run_.clock.reading(); }
 void Context::request_stop() { run_.stop_requested = true; }
 
+bool Context::is_last_batch() const { return run_.cursor.out_of_batches; }
+const std::optional<Origin>& Context::restored_from() const { return run_.origin; }
+
+void Context::request_checkpoint(std::filesystem::path path, CheckpointOptions options) {
+  if (!path.has_filename()) detail::fail("request_checkpoint: \"{}\" names no file", path.string());
+  if (run_.writes_files) {
+    run_.writer.request({.path = std::move(path),
+                         .weights_only = options.weights_only,
+                         .replaces = std::move(options.replaces)});
+  }
+}
+
+bool Context::is_checkpoint_pending(const std::filesystem::path& path) const {
+  return run_.writer.is_pending(path);
+}
+
 torch::optim::Optimizer& Context::optimizer(size_t index) const {
   return run_.optimizer(index).optimizer();
 }
@@ -65,7 +81,8 @@ void Context::log(std::string_view name, const torch::Tensor& value, LogOptions 
 void Context::log_number(std::string_view name, double value, const LogOptions& options) {
   if (!span_) {
     detail::fail(
-        "log(\"{}\"): on_metrics and loggers see final values and cannot add any; log from a batch "
+        "log(\"{}\"): on_metrics, on_before_stop and loggers see final values and cannot add any; "
+        "log from a batch "
         "or epoch hook",
         name);
   }

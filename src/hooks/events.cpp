@@ -59,6 +59,14 @@ bool MetricsReady::all_loops_ran() const {
   return trained && (validated || !run().validates);
 }
 
+Stopping::Stopping(detail::Run& run, StopReason reason)
+    : Context(run, std::nullopt), reason_(reason) {}
+
+bool Stopping::wraps_up() const {
+  return run().cursor.next == detail::Next::train && reason_ != StopReason::cancelled &&
+         reason_ != StopReason::signal;
+}
+
 Failure::Failure(detail::Run& run, std::exception_ptr exception)
     : Context(run, Span::run), exception_(std::move(exception)) {}
 

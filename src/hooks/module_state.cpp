@@ -39,6 +39,28 @@ ModeGuard::~ModeGuard() {
   }
 }
 
+State module_flags(torch::nn::Module& module) {
+  State flags;
+  for (const auto& [name, part] : all_modules(module))
+    flags.set("training " + name, part->is_training());
+  for (const auto& named : module.named_parameters())
+    flags.set("requires_grad " + named.key(), named.value().requires_grad());
+  return flags;
+}
+
+void set_module_flags(torch::nn::Module& module, const State& flags) {
+  const State before = module_flags(module);
+  const auto wanted = [&](const std::string& key) {
+    return (flags.contains(key) ? flags : before).get<bool>(key);
+  };
+  for (const auto& [name, part] : all_modules(module)) {
+    if (const bool mode = wanted("training " + name); mode != part->is_training())
+      part->train(mode);
+  }
+  for (const auto& named : module.named_parameters())
+    named.value().requires_grad_(wanted("requires_grad " + named.key()));
+}
+
 const std::vector<Module::Registered>& ModuleState::registered(const torch::nn::Module& module) {
   static const std::vector<Module::Registered> none;
   const auto* ours = dynamic_cast<const Module*>(&module);

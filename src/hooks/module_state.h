@@ -29,6 +29,11 @@ class ModeGuard {
   std::vector<std::pair<const torch::nn::Module*, bool>> modes_;
 };
 
+/// Each submodule's mode, and whether each parameter requires a gradient.
+State module_flags(torch::nn::Module& module);
+/// Sets the flags that `flags` has, and leaves the others.
+void set_module_flags(torch::nn::Module& module, const State& flags);
+
 /// What a module, and each Stateful one below it, registered or saves itself. Not its weights.
 class ModuleState {
  public:

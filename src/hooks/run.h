@@ -7,6 +7,7 @@
 #include <stop_token>
 #include <vector>
 
+#include "checkpoint/background_writer.h"
 #include "core/run_folder.h"
 #include "fulgur/core/error.h"
 #include "fulgur/hooks/logger.h"
@@ -57,6 +58,13 @@ struct Run {
   torch::Device device = at::kCPU;
   uint64_t seed = 0;
   RunFolder folder;
+  Stateful* data = nullptr;  ///< The DataModule.
+
+  std::optional<Origin> origin;
+  bool writes_files = true;
+  BackgroundWriter writer;
+  bool wrapped_up = false;  ///< Whether hooks have seen the end of an epoch that is not over.
+  bool warned_of_opaque_state = false;
 
   RunLimits limits;
   Cursor cursor;

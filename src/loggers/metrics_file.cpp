@@ -59,7 +59,11 @@ MetricsFile::MetricsFile(fs::path path, std::optional<int64_t> rows_to_keep)
     : path_(std::move(path)) {
   if (!fs::exists(path_)) return;
   std::vector<std::string> rows = recover_rows();
-  if (rows_to_keep && *rows_to_keep < std::ssize(rows)) rows.resize(*rows_to_keep);
+  if (rows_to_keep && *rows_to_keep < std::ssize(rows)) {
+    // The run will make most of these rows again, but not those of a test or a wrap-up.
+    replace_file(fs::path(path_) += ".before-resume", File(path_, O_RDONLY).read_all());
+    rows.resize(*rows_to_keep);
+  }
   rewrite(rows);
 }
 

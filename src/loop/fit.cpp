@@ -1,7 +1,10 @@
 #include "loop/fit.h"
 
+#include "core/fail.h"
+#include "hooks/module_state.h"
 #include "loop/evaluation.h"
 #include "loop/notify.h"
+#include "loop/saving.h"
 
 namespace fulgur::detail {
 
@@ -51,7 +54,7 @@ void close_short_window(Fit& fit, int64_t last_batch_size) {
   Run& run = fit.run;
   fit.optimization->close_window();
   run.metrics.weigh(static_cast<double>(last_batch_size));
-  if (++run.global_step % fit.settings.log_every_steps == 0) send_row(run, /*step_values=*/true);
+  report_batch(run, ++run.global_step % fit.settings.log_every_steps == 0);
 }
 
 bool validation_is_due(const Fit& fit) {
@@ -73,7 +76,9 @@ void train_window(Fit& fit) {
   Cursor& cursor = run.cursor;
   if (!fit.pass) {
     const WorkClock::Scope waiting(run.clock, Phase::data);
-    fit.pass = source_of(fit.train).open(training_plan(fit));
+    PassPlan plan = training_plan(fit);
+    plan.read_ahead = std::exchange(fit.read_ahead, {});
+    fit.pass = source_of(fit.train).open(plan);
     run.num_batches = fit.pass->num_batches();
   }
 
@@ -100,7 +105,12 @@ void train_window(Fit& fit) {
 void validate(Fit& fit) {
   Run& run = fit.run;
   if (run.validates) {
-    if (!evaluate(run, Stage::validate, fit.validation, fit.settings.val_limit).finished) return;
+    // A cancelled validation is taken back, so that a resumed run makes it once, whole.
+    const State before = run.stop_token.stop_possible() ? capture_hooks(run).clone() : State();
+    if (!evaluate(run, Stage::validate, fit.validation, fit.settings.val_limit).finished) {
+      restore_hooks(run, before);
+      return;
+    }
     run.cursor.validated_at = run.global_step;
   }
   run.cursor.next = after_validation(run.cursor);
@@ -123,8 +133,15 @@ void end_epoch(Fit& fit) {
   run.cursor = {.epoch = run.cursor.epoch + 1, .validated_at = run.cursor.validated_at};
 }
 
-std::optional<StopReason> reason_to_stop(const Run& run) {
-  if (run.stop_token.stop_requested()) return StopReason::cancelled;
+std::optional<StopReason> interruption(const Fit& fit) {
+  if (fit.signals && fit.signals->pending() != 0) return StopReason::signal;
+  if (fit.run.stop_token.stop_requested()) return StopReason::cancelled;
+  return std::nullopt;
+}
+
+std::optional<StopReason> reason_to_stop(const Fit& fit) {
+  const Run& run = fit.run;
+  if (const auto reason = interruption(fit)) return reason;
   // A validation or an epoch's end that is due belongs to the work already done.
   if (run.cursor.next == Next::validate || run.cursor.next == Next::end_epoch) return std::nullopt;
 
@@ -146,8 +163,44 @@ std::optional<StopReason> reason_to_stop(const Run& run) {
 /// Figures for an epoch that was left in the middle. The cursor stays inside that epoch.
 void wrap_up(Fit& fit) {
   Run& run = fit.run;
+  run.wrapped_up = true;
   if (run.cursor.batches > 0 && run.cursor.validated_at != run.global_step) validate(fit);
-  if (!run.stop_token.stop_requested()) sum_up_epoch(fit);
+  if (!interruption(fit)) sum_up_epoch(fit);
+}
+
+StopReason run_to_a_stop(Fit& fit) {
+  const WorkClock::Scope in_hooks(fit.run.clock, Phase::hooks);
+  while (true) {
+    // The safe point. A stop goes first here only so that its save shares the snapshot.
+    if (const auto reason = reason_to_stop(fit)) return *reason;
+    save_if_requested(fit);
+    switch (fit.run.cursor.next) {
+      case Next::begin_epoch:
+        begin_epoch(fit);
+        break;
+      case Next::train:
+        train_window(fit);
+        break;
+      case Next::validate:
+        validate(fit);
+        break;
+      case Next::end_epoch:
+        end_epoch(fit);
+        break;
+    }
+  }
+}
+
+void stop(Fit& fit, StopReason reason, bool was_over_already) {
+  Run& run = fit.run;
+  if (!was_over_already) notify(run, &Hooks::on_before_stop, {run, reason});
+  save_if_requested(fit);
+  if (fit.at_last_safe_point) fit.at_last_safe_point();
+  fit.pass.reset();
+
+  if (!was_over_already && !interruption(fit) && run.cursor.next == Next::train) wrap_up(fit);
+  save_if_requested(fit);
+  run.writer.finish();
 }
 
 }  // namespace
@@ -155,34 +208,20 @@ void wrap_up(Fit& fit) {
 StopReason train(Fit& fit) {
   Run& run = fit.run;
   notify(run, &Hooks::on_train_start, {run, Span::run});
+  fit.flags_at_start = module_flags(run.module);
+  if (fit.after_start_hooks) std::exchange(fit.after_start_hooks, nullptr)();
   run.started = std::chrono::steady_clock::now();
   run.first_step = run.global_step;
 
-  std::optional<StopReason> reason;
-  {
-    const WorkClock::Scope in_hooks(run.clock, Phase::hooks);
-    while (!(reason = reason_to_stop(run))) {
-      switch (run.cursor.next) {
-        case Next::begin_epoch:
-          begin_epoch(fit);
-          break;
-        case Next::train:
-          train_window(fit);
-          break;
-        case Next::validate:
-          validate(fit);
-          break;
-        case Next::end_epoch:
-          end_epoch(fit);
-          break;
-      }
-    }
+  const std::optional<StopReason> at_once = run.origin ? reason_to_stop(fit) : std::nullopt;
+  if (at_once && !interruption(fit)) {
+    inform("fit: restored at step {}, where the run is over; nothing is left to train",
+           run.first_step);
   }
-  fit.pass.reset();
-
-  if (reason != StopReason::cancelled && run.cursor.next == Next::train) wrap_up(fit);
+  const StopReason reason = at_once ? *at_once : run_to_a_stop(fit);
+  stop(fit, reason, at_once.has_value());
   notify(run, &Hooks::on_train_end, {run, Span::run});
-  return *reason;
+  return reason;
 }
 
 }  // namespace fulgur::detail

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/signals.h"
 #include "data/source.h"
 #include "fulgur/hooks/outcome.h"
 #include "hooks/run.h"
@@ -39,6 +40,12 @@ struct Fit {
   std::vector<std::vector<Output>> kept_outputs{};  ///< Per optimizer, for this epoch.
   /// Called once, off the clock and before any hook sees that batch.
   std::function<void(const SizedBatch&)> before_first_batch{};
+  /// The part of a restore that the start hooks must not undo.
+  std::function<void()> after_start_hooks{};
+  std::function<void()> at_last_safe_point{};
+  State read_ahead{};      ///< For the first pass after a restore.
+  State flags_at_start{};  ///< Modes and requires_grad as the start hooks left them.
+  const SignalScope* signals = nullptr;
 };
 
 /// The training pass from the cursor on.

@@ -35,6 +35,7 @@ void with_lifecycle(Run& run, const std::function<void()>& prepare,
                    [&read_only, logger] { logger->on_run_end(read_only); });
     }
     work();
+    run.writer.close();
     send_row(run, /*step_values=*/false);
     while (!ends.empty()) {
       const auto end = std::move(ends.front());
@@ -42,6 +43,7 @@ void with_lifecycle(Run& run, const std::function<void()>& prepare,
       end();
     }
   } catch (...) {
+    despite_failure([&] { run.writer.close(); });
     Failure failure(run, std::current_exception());
     for (Hooks* hooks : run.hooks) despite_failure([&] { hooks->on_exception(failure); });
     for (const auto& end : ends) despite_failure(end);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "fulgur/core/stage.h"
+#include "fulgur/core/state.h"
 #include "fulgur/metrics/log_options.h"
 #include "fulgur/metrics/metrics.h"
 #include "metrics/reduction.h"
@@ -52,6 +53,10 @@ class MetricStore {
   void mark_seen();
   /// The stage's step or epoch values that loggers have not had yet.
   Metrics take_row(Stage stage, bool step_values);
+
+  State save() const;
+  /// Replaces all values and sums.
+  void load(const State& state);
 
  private:
   /// A published name.

@@ -3,6 +3,9 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/state_tensors.h"
+#include "core/text.h"
+#include "optim/optimizer_state.h"
 
 namespace fulgur::detail {
 
@@ -53,21 +56,60 @@ void ManagedOptimizer::step(const Closure& closure) {
 }
 
 void ManagedOptimizer::advance(Interval interval) {
-  if (!schedule_ || schedule_->interval() != interval) return;
-  ++schedule_count_;
+  ++(interval == Interval::epoch ? epochs_done_ : steps_done_);
+  if (schedule_ && schedule_->interval() == interval) apply_schedule();
+}
+
+State ManagedOptimizer::save(
+    const torch::OrderedDict<std::string, torch::Tensor>& module_parameters) const {
+  State state = save_optimizer(*optimizer_, {module_parameters, *optimizer_});
+  state.set("epochs", epochs_done_);
+  state.set("steps", steps_done_);
+  if (schedule_) {
+    const Schedule& schedule = *schedule_;
+    state.set("schedule", State{{"type", type_name(typeid(schedule))},
+                                {"base_rates", list({base_rates_.begin(), base_rates_.end()})},
+                                {"own", state_of(schedule)}});
+  }
+  return state;
+}
+
+std::vector<std::string> ManagedOptimizer::load(
+    const State& state, const torch::OrderedDict<std::string, torch::Tensor>& module_parameters) {
+  std::vector<std::string> losses;
+  const std::string loss = load_optimizer(*optimizer_, state, {module_parameters, *optimizer_});
+  if (!loss.empty()) losses.push_back(loss);
+  epochs_done_ = state.get<int64_t>("epochs");
+  steps_done_ = state.get<int64_t>("steps");
+
+  const State saved =
+      state.contains("schedule") ? state.get<State>("schedule") : State{{"type", "none"}};
+  const Schedule* schedule = schedule_.get();
+  const std::string type = schedule ? type_name(typeid(*schedule)) : "none";
+  if (saved.get<std::string>("type") != type) {
+    losses.push_back(
+        fmt::format("has the schedule {} in place of {}", type, saved.get<std::string>("type")));
+  } else if (schedule_) {
+    const auto rates = saved.get<Tree>("base_rates");
+    base_rates_.resize(std::max(base_rates_.size(), rates.num_children()));
+    for (size_t i = 0; i < rates.num_children(); ++i) base_rates_[i] = rates[i].number();
+    if (!saved.get<State>("own").empty()) schedule_->load_state(saved.get<State>("own"));
+  }
   apply_schedule();
+  return losses;
 }
 
 void ManagedOptimizer::apply_schedule() {
   if (!schedule_) return;
+  const int64_t count = schedule_->interval() == Interval::epoch ? epochs_done_ : steps_done_;
   auto& groups = optimizer_->param_groups();
   for (size_t i = 0; i < groups.size(); ++i) {
     if (i == base_rates_.size()) base_rates_.push_back(groups[i].options().get_lr());
     const double rate =
-        schedule_->learning_rate({.base_lr = base_rates_[i], .count = schedule_count_, .group = i});
+        schedule_->learning_rate({.base_lr = base_rates_[i], .count = count, .group = i});
     if (!std::isfinite(rate) || rate < 0) {
       fail("Schedule: the learning rate at count {} is {}; it must be finite and not negative",
-           schedule_count_, rate);
+           count, rate);
     }
     groups[i].options().set_lr(rate);
   }

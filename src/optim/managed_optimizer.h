@@ -1,7 +1,10 @@
 #pragma once
 
+#include <torch/ordered_dict.h>
+
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "fulgur/optim/optimizers.h"
@@ -36,6 +39,11 @@ class ManagedOptimizer {
   /// Tells the schedule that an epoch or a step is over.
   void advance(Interval interval);
 
+  State save(const torch::OrderedDict<std::string, torch::Tensor>& module_parameters) const;
+  /// Returns what could not be restored, a phrase for each thing.
+  std::vector<std::string> load(
+      const State& state, const torch::OrderedDict<std::string, torch::Tensor>& module_parameters);
+
  private:
   ManagedOptimizer(const Optimizers::Entry& entry, const OptimizerDefaults& defaults);
   void apply_schedule();
@@ -46,7 +54,8 @@ class ManagedOptimizer {
   std::optional<FusedStep> fused_;
   std::vector<torch::Tensor> all_parameters_;
   std::vector<double> base_rates_;
-  int64_t schedule_count_ = 0;
+  int64_t epochs_done_ = 0;
+  int64_t steps_done_ = 0;
 };
 
 }  // namespace fulgur::detail

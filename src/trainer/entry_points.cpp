@@ -1,12 +1,17 @@
 #include "trainer/entry_points.h"
 
+#include <cstring>
+
 #include "core/fail.h"
 #include "loop/evaluation.h"
 #include "loop/fit.h"
 #include "loop/lifecycle.h"
 #include "loop/notify.h"
+#include "loop/restore.h"
+#include "loop/saving.h"
 #include "trainer/channels_last.h"
 #include "trainer/fast_dev_run.h"
+#include "trainer/find_checkpoint.h"
 #include "trainer/model_checks.h"
 #include "trainer/settings.h"
 
@@ -14,10 +19,16 @@ namespace fulgur::detail {
 
 namespace {
 
-void with_data(DataModule& data, Stage stage, const std::function<void()>& work) {
+void with_data(Run& run, DataModule& data, const std::optional<CheckpointFile>& checkpoint,
+               const std::function<void()>& work) {
+  const Stage stage = run.entry;
+  run.data = &data;
   data.prepare_data();
   data.setup(stage);
   try {
+    // Before any loader is made, as the state may decide how the data is split.
+    if (const State saved = checkpoint ? checkpoint->read("data") : State(); !saved.empty())
+      data.load_state(saved);
     work();
   } catch (...) {
     despite_failure([&] { data.teardown(stage); });
@@ -36,6 +47,13 @@ Loaders loaders_for(DataModule& data, Stage stage) {
   return loaders;
 }
 
+void pass_signal_on(SignalScope& signals) {
+  if (const int signal = signals.close(); signal != 0) {
+    throw Interrupted(fmt::format("fit: stopped by signal {} ({})", signal, strsignal(signal)),
+                      signal);
+  }
+}
+
 }  // namespace
 
 FitResult run_fit(Session& session, Module& module, DataModule& data, const RunOptions& options) {
@@ -48,26 +66,41 @@ FitResult run_fit(Session& session, Module& module, DataModule& data, const RunO
 
   const bool dev_run = trainer.fast_dev_run == FastDevRun::only;
   StopReason reason = StopReason::cancelled;
-  with_data(data, Stage::fit, [&] {
-    Fit fit{.run = run,
-            .settings = settings,
-            .train = data.train_dataloader(),
-            .validation = data.val_dataloader()};
-    with_lifecycle(
-        run,
-        [&] {
-          if (trainer.channels_last) make_channels_last(module);
-          prepare(fit);
-          if (dev_run) cut_to_one_batch(fit);
-        },
-        [&] {
-          notify(run, &Hooks::on_fit_start, {run, Span::run});
-          check_model(session, fit);
-          check_sanity(fit);
-          reason = train(fit);
-          notify(run, &Hooks::on_fit_end, {run, Span::run});
-        });
-  });
+  std::optional<SignalScope> signals;
+  std::optional<CheckpointFile> checkpoint = open_checkpoint(session, run, options.ckpt_path);
+  const auto work = [&](Fit& fit) {
+    notify(run, &Hooks::on_fit_start, {run, Span::run});
+    if (!run.origin) {
+      check_model(session, fit);
+      check_sanity(fit);
+    }
+    // Until now there was nothing to save, so a signal could take its usual course.
+    if (trainer.handle_signals) fit.signals = &signals.emplace();
+    fit.at_last_safe_point = [&] { session.finished_fit() = FinishedFit(fit); };
+    reason = train(fit);
+    notify(run, &Hooks::on_fit_end, {run, Span::run});
+    save_if_requested(fit);
+  };
+  try {
+    with_data(run, data, checkpoint, [&] {
+      Fit fit{.run = run,
+              .settings = settings,
+              .train = data.train_dataloader(),
+              .validation = data.val_dataloader()};
+      const auto set_up = [&] {
+        if (trainer.channels_last) make_channels_last(module);
+        prepare(fit);
+        if (checkpoint) restore(fit, *std::exchange(checkpoint, std::nullopt));
+        if (dev_run) cut_to_one_batch(fit);
+      };
+      with_lifecycle(run, set_up, [&] { work(fit); });
+    });
+  } catch (const std::exception& error) {
+    // The signal is about to end the process, and the exception with it.
+    if (signals && signals->pending() != 0) warn("{}", error.what());
+    throw;
+  }
+  if (signals) pass_signal_on(*signals);
   return {run, dev_run && reason != StopReason::cancelled ? StopReason::fast_dev_run : reason};
 }
 
@@ -78,18 +111,24 @@ EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, D
   Run& run = active.run();
 
   std::vector<Output> predictions;
-  with_data(data, stage, [&] {
+  const std::optional<CheckpointFile> checkpoint = open_checkpoint(session, run, options.ckpt_path);
+  with_data(run, data, checkpoint, [&] {
     const Loaders loaders = loaders_for(data, stage);
     with_lifecycle(
         run,
         [&] {
           if (trainer.channels_last) make_channels_last(module);
+          if (!checkpoint) return;
+          restore(run, *checkpoint);
+          // The last fit's optimizers no longer go with these weights.
+          session.finished_fit() = {};
         },
         [&] {
           const Limit limit = evaluation_limit(trainer, stage);
           if (limit.is_zero()) return;
           Evaluated evaluated = evaluate(run, stage, loaders, limit);
           if (stage == Stage::predict) predictions = std::move(evaluated.outputs.front());
+          save_if_requested(run);
         });
   });
   return {.metrics = run.metrics.all(), .predictions = std::move(predictions)};

@@ -38,6 +38,7 @@ bool can_be_read_twice(const Loaders& loaders) {
 
 TrainerOptions dev_run_options(TrainerOptions options, const std::filesystem::path& scratch_root) {
   options.default_root_dir = scratch_root;
+  options.enable_checkpointing = false;
   options.enable_logging = false;
   options.limit_predict_batches = at_most_one(options.limit_predict_batches);
   options.limit_test_batches = at_most_one(options.limit_test_batches);

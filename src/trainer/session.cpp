@@ -3,9 +3,12 @@
 #include <algorithm>
 
 #include "callbacks/progress_bar.h"
+#include "checkpoint/write.h"
 #include "core/fail.h"
+#include "core/state_tensors.h"
 #include "fulgur/callbacks/model_summary.h"
 #include "fulgur/loggers/csv_logger.h"
+#include "loop/saving.h"
 #include "trainer/fast_dev_run.h"
 #include "trainer/settings.h"
 
@@ -70,12 +73,32 @@ void Session::set_verification(Report report) {
   verification_ = std::move(report);
 }
 
+std::vector<const ModelCheckpoint*> Session::checkpointers() const {
+  std::vector<const ModelCheckpoint*> found;
+  for (const auto& added : callbacks_) {
+    if (const auto* one = dynamic_cast<const ModelCheckpoint*>(added.callback.get()))
+      found.push_back(one);
+  }
+  return found;
+}
+
+void Session::save_checkpoint(Module& module, const std::filesystem::path& path) {
+  if (running_)
+    fail(
+        "save_checkpoint: this Trainer is in the middle of a run; call request_checkpoint in a "
+        "hook");
+  if (!path.has_filename()) fail("save_checkpoint: \"{}\" names no file", path.string());
+  const std::optional<State> whole = finished_fit_.state_with(module);
+  const State state =
+      whole ? *whole : capture_model(Run(module, Stage::predict, options_.default_root_dir));
+  if (holds_opaque(state)) warn_of_opaque_state();
+  write_checkpoint(path, state, whole ? fit_folder_.value_or("") : "");
+}
+
 void Session::reset_callbacks() {
   for (auto& [callback, initial_state] : callbacks_) {
     if (!initial_state) {
-      State state;
-      callback->save_state(state);
-      initial_state = state.clone();
+      initial_state = state_of(*callback).clone();
     } else if (!initial_state->empty()) {
       callback->load_state(initial_state->clone());
     }
@@ -107,6 +130,7 @@ void Session::ActiveRun::wire() {
   if (run.entry == Stage::fit) {
     session_.reset_callbacks();
     session_.set_verification({});
+    session_.finished_fit_ = {};
   } else if (const auto& before = session_.latest_) {
     // An evaluation belongs to the run before it: the same position, the same folder.
     run.cursor.epoch = before->cursor.epoch;
@@ -116,18 +140,26 @@ void Session::ActiveRun::wire() {
   }
 
   run.hooks.push_back(&run.module);
-  for (const auto& added : session_.callbacks_) run.hooks.push_back(added.callback.get());
-  if (options.fast_dev_run != FastDevRun::only) {
+  run.writes_files = options.fast_dev_run != FastDevRun::only;
+  for (const auto& added : session_.callbacks_) {
+    Callback* callback = added.callback.get();
+    if (run.writes_files || !dynamic_cast<ModelCheckpoint*>(callback))
+      run.hooks.push_back(callback);
+  }
+  if (run.writes_files) {
     for (const auto& logger : session_.loggers_) run.loggers.push_back(logger.get());
   }
   if (options.enable_model_summary) add_default<ModelSummary>(run.hooks, built_in_);
   if (options.enable_progress_bar) add_default<ProgressBar>(run.hooks, built_in_);
+  if (options.enable_checkpointing) add_default<ModelCheckpoint>(run.hooks, built_in_);
   if (options.enable_logging) add_default<CSVLogger>(run.loggers, built_in_);
 }
 
 Session::ActiveRun::~ActiveRun() {
   run_->hooks.clear();
   run_->loggers.clear();
+  run_->data = nullptr;
+  if (run_->entry == Stage::fit) session_.fit_folder_ = run_->folder.path();
   run_->folder.release();
   session_.running_ = false;
 }

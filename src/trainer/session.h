@@ -6,9 +6,11 @@
 #include <mutex>
 #include <vector>
 
+#include "fulgur/callbacks/model_checkpoint.h"
 #include "fulgur/trainer/options.h"
 #include "fulgur/verify/report.h"
 #include "hooks/run.h"
+#include "trainer/finished_fit.h"
 #include "verify/scratch_folder.h"
 
 namespace fulgur::detail {
@@ -44,6 +46,13 @@ class Session {
   Report verification() const;
   void set_verification(Report report);
 
+  /// The ModelCheckpoints among the added callbacks.
+  std::vector<const ModelCheckpoint*> checkpointers() const;
+  /// The run folder of the last fit; nothing if there was no fit, empty if it made none.
+  const std::optional<std::filesystem::path>& fit_folder() const { return fit_folder_; }
+  FinishedFit& finished_fit() { return finished_fit_; }
+  void save_checkpoint(Module& module, const std::filesystem::path& path);
+
  private:
   struct AddedCallback {
     std::shared_ptr<Callback> callback;
@@ -61,6 +70,8 @@ class Session {
   mutable std::mutex latest_mutex_;
   std::shared_ptr<Run> latest_;
   Report verification_;
+  std::optional<std::filesystem::path> fit_folder_;
+  FinishedFit finished_fit_;
 };
 
 }  // namespace fulgur::detail

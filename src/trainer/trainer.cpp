@@ -89,6 +89,10 @@ std::vector<Output> Trainer::predict(Module& module, DataModule& data, RunOption
   return run_evaluation(session(), Stage::predict, module, data, options).predictions;
 }
 
+void Trainer::save_checkpoint(Module& module, const std::filesystem::path& path) {
+  session().save_checkpoint(module, path);
+}
+
 int64_t Trainer::global_step() const {
   const auto run = session().latest();
   return run ? run->global_step.load() : 0;

@@ -7,6 +7,7 @@
 namespace support {
 
 fulgur::TrainerOptions quiet(fulgur::TrainerOptions options) {
+  options.enable_checkpointing = false;
   options.enable_logging = false;
   options.enable_model_summary = false;
   options.enable_progress_bar = false;

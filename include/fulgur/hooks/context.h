@@ -7,8 +7,10 @@
 #include <filesystem>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "fulgur/core/number.h"
+#include "fulgur/core/options.h"
 #include "fulgur/core/stage.h"
 #include "fulgur/core/tree.h"
 #include "fulgur/metrics/log_options.h"
@@ -24,6 +26,19 @@ struct Run;
 struct BatchInfo;
 enum class Span : uint8_t;
 }  // namespace detail
+
+struct CheckpointOptions {
+  FULGUR_OPTIONS;
+  std::vector<std::filesystem::path> replaces{};  ///< Removed once the new file is safe.
+  bool weights_only = false;                      ///< Enough to evaluate, but not to resume.
+};
+
+/// Where a restored run comes from.
+struct Origin {
+  std::filesystem::path checkpoint{};
+  std::filesystem::path run_dir{};  ///< Of the run that wrote it; empty if that cannot be found.
+  bool continued = false;           ///< Whether this is that run going on, and not a branch of it.
+};
 
 /// What every hook can see and ask for, the loggers too. It is valid during the call only.
 class Context {
@@ -45,6 +60,8 @@ class Context {
   int64_t global_step() const;
   /// The batches in the current loader's pass, from its first batch on; unknown for most streams.
   std::optional<int64_t> num_batches() const;
+  /// Whether training has drawn the epoch's last batch, as far as a stream lets that be known.
+  bool is_last_batch() const;
   std::optional<int64_t> max_epochs() const;
   std::optional<int64_t> max_steps() const;
   /// An estimate for `fit` up to its first limit or, if it has none, to the end of the epoch.
@@ -58,6 +75,8 @@ class Context {
   torch::optim::Optimizer& optimizer(size_t index = 0) const;
   /// The run's folder, which is created when first asked for.
   std::filesystem::path run_dir() const;
+  /// Set if the run was given a checkpoint and found one.
+  const std::optional<Origin>& restored_from() const;
 
   Metrics metrics() const;
   /// The part of metrics() that was logged with `prog_bar`.
@@ -71,6 +90,10 @@ class Context {
 
   /// Ends `fit` at the next safe point, once min_epochs and min_steps are reached.
   void request_stop();
+  /// Saves at the next safe point; the file is written in the background.
+  void request_checkpoint(std::filesystem::path path, CheckpointOptions options = {});
+  /// Whether that file has been asked for and may not be on disk yet.
+  bool is_checkpoint_pending(const std::filesystem::path& path) const;
 
  protected:
   detail::Run& run() const { return run_; }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fulgur/hooks/context.h"
+#include "fulgur/hooks/outcome.h"
 
 namespace fulgur {
 
@@ -66,6 +67,19 @@ class MetricsReady : public Context {
 
  private:
   bool ends_epoch_;
+};
+
+/// Sent at the last safe point of a `fit`. A checkpoint requested here resumes exactly.
+class Stopping : public Context {
+ public:
+  Stopping(detail::Run& run, StopReason reason);
+
+  StopReason reason() const { return reason_; }
+  /// Whether validation and the epoch's end will follow, for an epoch that is left unfinished.
+  bool wraps_up() const;
+
+ private:
+  StopReason reason_;
 };
 
 class Failure : public Context {

@@ -31,6 +31,7 @@ class Hooks : public Stateful {
   virtual void on_before_optimizer_step(OptimizerStep& /*step*/) {}
   virtual void on_train_batch_end(BatchEnd& /*end*/) {}
   virtual void on_train_epoch_end(EpochEnd& /*end*/) {}
+  virtual void on_before_stop(Stopping& /*stopping*/) {}
   virtual void on_train_end(Context& /*context*/) {}
 
   virtual void on_validation_start(Context& /*context*/) {}

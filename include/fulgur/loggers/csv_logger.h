@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "fulgur/hooks/logger.h"
 
@@ -16,11 +17,15 @@ class CSVLogger final : public Logger {
   void on_run_start(Context& context) override;
   void log_metrics(LogRow& row) override;
   void on_run_end(Context& context) override;
+  void save_state(State& state) const override;
+  void load_state(const State& state) override;
 
  private:
   void open(const Context& context);
 
   std::shared_ptr<detail::MetricsFile> file_;
+  std::optional<int64_t> restored_rows_;
+  int64_t first_step_ = 0;
 };
 
 }  // namespace fulgur

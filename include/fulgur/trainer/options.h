@@ -31,13 +31,15 @@ struct TrainerOptions {
   bool channels_last = false;
   int64_t check_val_every_n_epoch = 1;
   std::filesystem::path default_root_dir = ".";
-  bool enable_logging = true;  ///< The built-in CSVLogger; added loggers run regardless.
+  bool enable_checkpointing = true;  ///< The built-in ModelCheckpoint; an added one replaces it.
+  bool enable_logging = true;        ///< The built-in CSVLogger; added loggers run regardless.
   bool enable_model_summary = true;
   bool enable_progress_bar = true;
   FastDevRun fast_dev_run = FastDevRun::off;
   bool fused_optimizers = true;  ///< False: the optimizers' own step, bit for bit.
   GradientClip gradient_clip_algorithm = GradientClip::norm;
   std::optional<double> gradient_clip_val{};  ///< 0 also means no clipping.
+  bool handle_signals = true;  ///< False: SIGTERM, SIGINT and SIGUSR1 are left alone.
   Limit limit_predict_batches = Limit::all();
   Limit limit_test_batches = Limit::all();
   Limit limit_train_batches = Limit::all();
@@ -60,7 +62,8 @@ struct TrainerOptions {
 
 struct RunOptions {
   FULGUR_OPTIONS;
-  std::stop_token stop_token{};  ///< Cancels from another thread, and skips the wrap-up.
+  std::filesystem::path ckpt_path{};  ///< A file, "last" or "best".
+  std::stop_token stop_token{};  ///< Cancels from another thread: saves, and skips the wrap-up.
 };
 
 }  // namespace fulgur

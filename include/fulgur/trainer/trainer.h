@@ -62,6 +62,9 @@ class Trainer {
   std::vector<Output> predict(Module& module, DataLoader loader, RunOptions options = {});
   std::vector<Output> predict(Module& module, DataModule& data, RunOptions options = {});
 
+  /// Writes the module now. If the last `fit` trained it, that run can be resumed from the file.
+  void save_checkpoint(Module& module, const std::filesystem::path& path);
+
   /// global_step and metrics may be read from any thread while a run goes on.
   int64_t global_step() const;
   /// Of the current run, or else of the latest.

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "fulgur/callbacks/mode.h"
+#include "fulgur/core/options.h"
+#include "fulgur/hooks/hooks.h"
+
+namespace fulgur {
+
+struct ModelCheckpointOptions {
+  FULGUR_OPTIONS;
+  std::filesystem::path dirpath{};  ///< By default, `checkpoints` in the run's folder.
+  /// After every n-th epoch and its validations; 1 unless a step or time interval is given.
+  std::optional<int64_t> every_n_epochs{};
+  std::optional<int64_t> every_n_train_steps{};
+  /// `{epoch}`, `{step}` and metrics such as `{val_loss:.2f}` become `name=value`.
+  std::string filename = "{epoch}-{step}";
+  Mode mode = Mode::min;
+  std::string monitor{};  ///< Without one, the newest files count as the best.
+  bool save_last = true;  ///< Keeps last.ckpt, which is always whole.
+  int save_top_k = 1;     ///< -1 keeps all.
+  bool save_weights_only = false;
+  std::optional<std::chrono::duration<double>> train_time_interval{};
+};
+
+/// Saves the last and the best checkpoints of a `fit`. It replaces the Trainer's own.
+class ModelCheckpoint final : public Callback {
+ public:
+  explicit ModelCheckpoint(ModelCheckpointOptions options = {});
+  ModelCheckpoint(ModelCheckpoint&& other) noexcept;
+  ModelCheckpoint& operator=(ModelCheckpoint&& other) noexcept;
+  ~ModelCheckpoint() override;
+
+  /// Each is empty until there is such a file; during a run, its write may still be under way.
+  std::filesystem::path best_model_path() const;
+  std::filesystem::path last_model_path() const;
+  std::optional<double> best_model_score() const;
+  const ModelCheckpointOptions& options() const { return options_; }
+
+  void setup(Context& context) override;
+  void on_fit_start(Context& context) override;
+  void on_metrics(MetricsReady& ready) override;
+  void on_before_stop(Stopping& stopping) override;
+  void on_exception(Failure& failure) override;
+  void save_state(State& state) const override;
+  void load_state(const State& state) override;
+
+ private:
+  struct Progress;
+
+  bool saves_by_epoch() const;
+  void after_batch(MetricsReady& ready);
+  void after_epoch(MetricsReady& ready);
+  void offer(Context& context, std::optional<double> score);
+  void save_last(Context& context);
+  std::filesystem::path free_path(const Context& context,
+                                  const std::filesystem::path& evicted) const;
+
+  ModelCheckpointOptions options_;
+  std::unique_ptr<Progress> progress_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,91 @@
+#include "checkpoint/background_writer.h"
+
+#include <algorithm>
+
+#include "checkpoint/write.h"
+#include "core/fail.h"
+
+namespace fulgur::detail {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+fs::path normal(const fs::path& path) { return fs::absolute(path).lexically_normal(); }
+
+bool has(const std::vector<SaveRequest>& requests, const fs::path& path) {
+  return std::ranges::find(requests, path, &SaveRequest::path) != requests.end();
+}
+
+void write_all(const State& state, const std::vector<SaveRequest>& requests,
+               const fs::path& run_folder) {
+  for (const SaveRequest& request : requests) {
+    write_checkpoint(request.path, request.weights_only ? weights_only_part(state) : state,
+                     run_folder);
+  }
+  for (const SaveRequest& request : requests) {
+    for (const fs::path& old : request.replaces) {
+      if (has(requests, old)) continue;
+      std::error_code error;
+      fs::remove(old, error);
+      if (error) fail("cannot remove the old checkpoint \"{}\": {}", old.string(), error.message());
+    }
+  }
+}
+
+}  // namespace
+
+State weights_only_part(const State& state) {
+  State part;
+  for (const char* section : {"weights", "module", "hparams", "progress", "callbacks", "data"}) {
+    if (state.contains(section)) part.set(section, state.get<State>(section));
+  }
+  return part;
+}
+
+void BackgroundWriter::request(SaveRequest request) {
+  // The working directory may change before the write.
+  request.path = normal(request.path);
+  for (fs::path& old : request.replaces) old = normal(old);
+  if (const auto earlier = std::ranges::find(requests_, request.path, &SaveRequest::path);
+      earlier != requests_.end()) {
+    request.weights_only = request.weights_only && earlier->weights_only;
+    std::ranges::move(earlier->replaces, std::back_inserter(request.replaces));
+    requests_.erase(earlier);
+  }
+  requests_.push_back(std::move(request));
+}
+
+bool BackgroundWriter::is_pending(const fs::path& path) const {
+  return has(requests_, normal(path)) || has(being_written_, normal(path));
+}
+
+void BackgroundWriter::save(const State& state, fs::path run_folder) {
+  finish();
+  being_written_ = std::exchange(requests_, {});
+  const bool weights_suffice = std::ranges::all_of(being_written_, &SaveRequest::weights_only);
+  State snapshot = memory_.copy(weights_suffice ? weights_only_part(state) : state);
+  thread_ =
+      std::jthread([this, snapshot = std::move(snapshot), run_folder = std::move(run_folder)] {
+        try {
+          write_all(snapshot, being_written_, run_folder);
+        } catch (...) {
+          error_ = std::current_exception();
+          failed_ = true;
+        }
+      });
+}
+
+void BackgroundWriter::finish() {
+  if (thread_.joinable()) thread_.join();
+  failed_ = false;
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void BackgroundWriter::close() {
+  if (thread_.joinable()) thread_.join();
+  memory_.release();
+  finish();
+}
+
+}  // namespace fulgur::detail

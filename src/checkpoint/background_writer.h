@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <filesystem>
+#include <thread>
+#include <vector>
+
+#include "checkpoint/snapshot.h"
+
+namespace fulgur::detail {
+
+struct SaveRequest {
+  std::filesystem::path path;
+  bool weights_only = false;
+  std::vector<std::filesystem::path> replaces{};
+};
+
+/// What a weights-only checkpoint keeps of a whole one.
+State weights_only_part(const State& state);
+
+/// Writes checkpoints off the calling thread, from one snapshot at a time.
+class BackgroundWriter {
+ public:
+  void request(SaveRequest request);
+  bool has_requests() const { return !requests_.empty(); }
+  /// Whether the file is requested, or part of the latest save.
+  bool is_pending(const std::filesystem::path& path) const;
+
+  /// Waits for the write before, copies the state and returns. The requested files are written in
+  /// order, and those that they replace go only when all are safe.
+  void save(const State& state, std::filesystem::path run_folder);
+  /// Waits for the write in progress, and throws if it failed.
+  void finish();
+  /// Throws if a write has failed by now.
+  void check() {
+    if (failed_.load(std::memory_order_relaxed)) finish();
+  }
+  /// Finishes, and gives the snapshot's memory back.
+  void close();
+
+ private:
+  std::vector<SaveRequest> requests_;
+  std::vector<SaveRequest> being_written_;
+  SnapshotMemory memory_;
+  std::exception_ptr error_;
+  std::atomic<bool> failed_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace fulgur::detail

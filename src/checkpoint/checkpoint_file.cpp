@@ -1,0 +1,136 @@
+#include "checkpoint/checkpoint_file.h"
+
+#include <crc32c/crc32c.h>
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "checkpoint/decode.h"
+#include "checkpoint/format.h"
+#include "core/fail.h"
+
+namespace fulgur::detail {
+
+namespace fs = std::filesystem;
+
+struct CheckpointFile::Contents {
+  SafetensorsFile file;
+  nlohmann::json state{};
+};
+
+namespace {
+
+void verify_checksum(const File& file) {
+  constexpr size_t digits_at = sizeof(uint64_t) + header_start.size();
+  const uint64_t size = file.size();
+  std::string piece(std::min<uint64_t>(size, 1U << 20U), '\0');
+  std::string stored;
+  uint32_t checksum = 0;
+  for (uint64_t at = 0; at < size; at += piece.size()) {
+    piece.resize(std::min<uint64_t>(piece.size(), size - at));
+    file.read_at(at, piece.data(), piece.size());
+    if (at == 0) {
+      if (size < digits_at + checksum_digits ||
+          piece.compare(sizeof(uint64_t), header_start.size(), header_start) != 0) {
+        fail("it does not begin as Fulgur's checkpoints do");
+      }
+      stored = piece.substr(digits_at, checksum_digits);
+      piece.replace(digits_at, checksum_digits, checksum_digits, '0');
+    }
+    checksum =
+        crc32c::Extend(checksum, reinterpret_cast<const uint8_t*>(piece.data()), piece.size());
+  }
+  if (stored != fmt::format("{:0{}x}", checksum, checksum_digits))
+    fail("its checksum does not match its bytes");
+}
+
+File open_regular(const fs::path& path) {
+  std::error_code unknown;
+  if (fs::exists(path, unknown) && !fs::is_regular_file(path, unknown)) {
+    fail("\"{}\" is not a file; name the checkpoint itself, such as checkpoints/last.ckpt",
+         path.string());
+  }
+  return {path, O_RDONLY};
+}
+
+}  // namespace
+
+template <class Work>
+auto CheckpointFile::guarded(Work work) const {
+  const auto damaged = [&](std::string_view reason) {
+    return DamagedCheckpoint(
+        fmt::format("\"{}\" is damaged, or is not a checkpoint: {}", path_.string(), reason));
+  };
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw damaged(error.what());
+  } catch (const nlohmann::json::exception&) {
+    throw damaged("its state is malformed");
+  } catch (const c10::Error& error) {
+    throw damaged(error.what_without_backtrace());
+  }
+}
+
+CheckpointFile::CheckpointFile(const fs::path& path, bool verify)
+    : path_(fs::absolute(path).lexically_normal()) {
+  File file = open_regular(path);
+  std::string version;
+  guarded([&] {
+    contents_ = std::make_unique<Contents>(Contents{.file = SafetensorsFile(std::move(file))});
+    const auto& metadata = contents_->file.metadata();
+    if (verify) verify_checksum(contents_->file.file());
+    if (!metadata.contains("fulgur_format")) fail("it has no format version");
+    version = metadata.at("fulgur_format");
+  });
+  if (version != std::to_string(format_version)) {
+    fail(
+        "\"{}\" is a checkpoint of format {}, and this Fulgur reads up to format {}; open it with "
+        "a newer one",
+        path_.string(), version, format_version);
+  }
+  guarded([&] {
+    const auto& metadata = contents_->file.metadata();
+    const auto state = metadata.find("state");
+    if (state == metadata.end()) fail("it has no state");
+    if (nesting_of(state->second) > most_nesting)
+      fail("its state is nested more than {} levels deep", most_nesting);
+    contents_->state = nlohmann::json::parse(state->second);
+    if (!contents_->state.is_object()) fail("its state is malformed");
+  });
+}
+
+CheckpointFile::CheckpointFile(CheckpointFile&& other) noexcept = default;
+CheckpointFile& CheckpointFile::operator=(CheckpointFile&& other) noexcept = default;
+CheckpointFile::~CheckpointFile() = default;
+
+fs::path CheckpointFile::run_folder() const {
+  const auto& metadata = contents_->file.metadata();
+  const auto found = metadata.find("run_folder");
+  if (found == metadata.end() || found->second.empty()) return {};
+  // The empty last part gives every result a final separator, which parent_path takes off.
+  return (path_.parent_path() / unescape_text(found->second) / "").lexically_normal().parent_path();
+}
+
+bool CheckpointFile::contains(std::string_view section) const {
+  return contents_->state.contains(section);
+}
+
+State CheckpointFile::read(std::string_view section) const {
+  if (!contains(section)) return {};
+  return guarded([&] { return Decoder(contents_->file).state(contents_->state.at(section)); });
+}
+
+StoredWeights CheckpointFile::weights() const {
+  return guarded([&] {
+    StoredWeights weights;
+    Decoder decoder(contents_->file);
+    for (const auto& [name, node] :
+         contents_->state.at("weights").get_ref<const nlohmann::json::object_t&>()) {
+      weights.emplace(unescape_text(name), decoder.weight(node));
+    }
+    return weights;
+  });
+}
+
+}  // namespace fulgur::detail

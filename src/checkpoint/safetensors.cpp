@@ -1,0 +1,114 @@
+#include "checkpoint/safetensors.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/util/safe_numerics.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "checkpoint/format.h"
+#include "core/fail.h"
+#include "core/tensors.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+using nlohmann::json;
+
+std::string read_header(const File& file) {
+  uint64_t length = 0;
+  if (file.size() < sizeof length) fail("it is cut short, at {} bytes", file.size());
+  file.read_at(0, &length, sizeof length);
+  if (length > most_header_bytes)
+    fail("it claims a header of {} bytes, and the limit is {}", length, most_header_bytes);
+  if (length > file.size() - sizeof length) fail("it is cut short, inside its header");
+  std::string header(length, '\0');
+  file.read_at(sizeof length, header.data(), length);
+  if (nesting_of(header) > most_nesting)
+    fail("its header is nested more than {} levels deep", most_nesting);
+  return header;
+}
+
+uint64_t read_count(const json& value) {
+  if (!value.is_number_unsigned() || value.get<uint64_t>() > INT64_MAX)
+    fail("its header has a size that is not a count");
+  return value.get<uint64_t>();
+}
+
+SafetensorsFile::Entry read_entry(const std::string& name, const json& fields,
+                                  uint64_t data_start) {
+  const auto type = dtype_named(fields.at("dtype").get<std::string>());
+  const json& shape = fields.at("shape");
+  if (!type) fail("the tensor {} has the unknown type {}", name, fields.at("dtype").dump());
+  if (!shape.is_array() || shape.size() > most_dimensions)
+    fail("the tensor {} has an impossible shape", name);
+
+  const uint64_t begin = read_count(fields.at("data_offsets").at(0));
+  const uint64_t end = read_count(fields.at("data_offsets").at(1));
+  SafetensorsFile::Entry entry{
+      .type = *type, .shape = {}, .offset = data_start + begin, .bytes = end - begin};
+  // Lengths of zero aside, since strides are computed without them and must not overflow either.
+  uint64_t bytes = c10::elementSize(*type);
+  bool overflows = false;
+  for (const json& length : shape) {
+    entry.shape.push_back(static_cast<int64_t>(read_count(length)));
+    overflows |= c10::mul_overflows(bytes, std::max<uint64_t>(entry.shape.back(), 1), &bytes) ||
+                 bytes > INT64_MAX;
+  }
+  if (overflows || end < begin ||
+      entry.bytes != (std::ranges::count(entry.shape, 0) > 0 ? 0 : bytes)) {
+    fail("the shape of the tensor {} does not match its size", name);
+  }
+  return entry;
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(File file) : file_(std::move(file)) {
+  const std::string text = read_header(file_);
+  uint64_t covered = sizeof(uint64_t) + text.size();
+  try {
+    const json header = json::parse(text);
+    for (const auto& [name, fields] : header.get_ref<const json::object_t&>()) {
+      if (name == "__metadata__") {
+        metadata_ = fields.get<std::map<std::string, std::string>>();
+      } else {
+        tensors_.emplace(name, read_entry(name, fields, covered));
+      }
+    }
+  } catch (const json::exception&) {
+    fail("its header is not that of a safetensors file");
+  }
+
+  // Without gaps or overlaps, all tensors together need no more memory than the file has bytes.
+  std::vector<std::pair<uint64_t, uint64_t>> extents;
+  extents.reserve(tensors_.size());
+  for (const auto& entry : tensors_) extents.emplace_back(entry.second.offset, entry.second.bytes);
+  std::ranges::sort(extents);
+  for (const auto& [offset, bytes] : extents) {
+    if (offset != covered) fail("its tensors overlap or leave a gap");
+    covered += bytes;
+  }
+  if (covered > file_.size()) fail("it is cut short, at {} of {} bytes", file_.size(), covered);
+  if (covered < file_.size()) fail("it has {} bytes past its end", file_.size() - covered);
+}
+
+torch::Tensor SafetensorsFile::read(const Entry& entry) const {
+  torch::Tensor tensor = at::empty(entry.shape, entry.type);
+  file_.read_at(entry.offset, tensor.mutable_data_ptr(), entry.bytes);
+  return tensor;
+}
+
+void SafetensorsFile::read_into(const Entry& entry, const torch::Tensor& target) const {
+  const at::NoGradGuard no_grad;
+  if (is_plain_cpu(target) && target.is_contiguous() && target.scalar_type() == entry.type &&
+      target.nbytes() == entry.bytes) {
+    file_.read_at(entry.offset, target.mutable_data_ptr(), entry.bytes);
+    target.unsafeGetTensorImpl()->bump_version();
+  } else {
+    overwrite(target, read(entry));
+  }
+}
+
+}  // namespace fulgur::detail

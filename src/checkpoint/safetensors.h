@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+#include "fulgur/core/tree.h"
+
+namespace fulgur::detail {
+
+/// A safetensors file whose header has been checked. Its errors give the reason, not the path.
+class SafetensorsFile {
+ public:
+  struct Entry {
+    c10::ScalarType type;
+    std::vector<int64_t> shape;
+    uint64_t offset;  ///< From the start of the file.
+    uint64_t bytes;
+  };
+
+  explicit SafetensorsFile(File file);
+
+  const File& file() const { return file_; }
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  const std::map<std::string, Entry>& tensors() const { return tensors_; }
+
+  torch::Tensor read(const Entry& entry) const;
+  /// Into a tensor of the same shape; without a copy on the way wherever its layout allows.
+  void read_into(const Entry& entry, const torch::Tensor& target) const;
+
+ private:
+  File file_;
+  std::map<std::string, std::string> metadata_;
+  std::map<std::string, Entry> tensors_;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,102 @@
+#include "checkpoint/write.h"
+
+#include <crc32c/crc32c.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cstring>
+
+#include "checkpoint/encode.h"
+#include "checkpoint/format.h"
+#include "core/fail.h"
+#include "core/files.h"
+
+namespace fulgur::detail {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+using NamedTensors = std::vector<std::pair<std::string, torch::Tensor>>;
+
+/// Pieces of this size are hashed and written while they are in the cache.
+constexpr size_t piece_bytes = size_t{1} << 20U;
+
+/// The length and the header, with zeros for the checksum.
+std::string make_header(const std::string& state, const NamedTensors& tensors,
+                        const std::string& run_folder) {
+  using nlohmann::json;
+  std::string header = fmt::format(
+      R"({}{:0{}}","format":"pt","fulgur_format":"{}","run_folder":{},"state":{}}})", header_start,
+      0, checksum_digits, format_version, json(escape_text(run_folder)).dump(), json(state).dump());
+  for (uint64_t offset = 0; const auto& [name, tensor] : tensors) {
+    header += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                          json(name).dump(), *dtype_name(tensor.scalar_type()),
+                          fmt::join(tensor.sizes(), ","), offset, offset + tensor.nbytes());
+    offset += tensor.nbytes();
+  }
+  header += '}';
+  header.append(-header.size() % 8, ' ');
+
+  const uint64_t length = header.size();
+  if (length > most_header_bytes) {
+    fail(
+        "its header would have {} bytes, and the limit is {}; save fewer, larger tensors, or keep "
+        "fewer outputs",
+        length, most_header_bytes);
+  }
+  header.insert(0, sizeof length, '\0');
+  std::memcpy(header.data(), &length, sizeof length);
+  return header;
+}
+
+void write_file(const fs::path& path, const State& state, const fs::path& run_folder) {
+  const EncodedState encoded = encode(state);
+  NamedTensors tensors(encoded.tensors.begin(), encoded.tensors.end());
+  // Wide elements first, so that every tensor is aligned for readers that map the file.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const auto& entry) { return entry.second.element_size(); });
+
+  const fs::path folder = fs::absolute(path).lexically_normal().parent_path();
+  make_folders(folder);
+  FileReplacement file(path);
+  uint32_t checksum = 0;
+  std::string small_pieces;
+  const auto append = [&](std::string_view bytes) {
+    for (size_t at = 0; at < bytes.size(); at += piece_bytes) {
+      const std::string_view piece = bytes.substr(at, piece_bytes);
+      checksum =
+          crc32c::Extend(checksum, reinterpret_cast<const uint8_t*>(piece.data()), piece.size());
+      if (small_pieces.size() + piece.size() >= piece_bytes) {
+        file.write(std::exchange(small_pieces, {}));
+        file.write(piece);
+      } else {
+        small_pieces += piece;
+      }
+    }
+  };
+
+  append(make_header(encoded.json, tensors,
+                     run_folder.empty() ? "" : run_folder.lexically_relative(folder).string()));
+  for (const auto& entry : tensors) {
+    const torch::Tensor plain = entry.second.detach().cpu().resolve_neg().contiguous();
+    append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
+  }
+  file.write(small_pieces);
+  file.write_at(sizeof(uint64_t) + header_start.size(),
+                fmt::format("{:0{}x}", checksum, checksum_digits));
+  file.commit();
+}
+
+}  // namespace
+
+void write_checkpoint(const fs::path& path, const State& state, const fs::path& run_folder) {
+  try {
+    write_file(path, state, run_folder);
+  } catch (const std::exception& error) {
+    fail("cannot save the checkpoint \"{}\": {}; earlier checkpoints are as they were",
+         path.string(), error.what());
+  }
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,115 @@
+#include "core/signals.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <csignal>
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+namespace fulgur::detail {
+
+namespace {
+
+constexpr std::array held_signals = {SIGTERM, SIGINT, SIGUSR1};
+
+std::atomic<int> held_signal = 0;
+std::atomic<int> interrupts = 0;
+std::atomic<pid_t> holding_process = 0;
+/// A fit inside another's hook leaves signals to the outer one, which could not end while it waits.
+thread_local bool thread_holds_signals = false;
+
+struct Holders {
+  std::mutex mutex;
+  std::condition_variable all_left;
+  int count = 0;
+  int rounds = 0;
+  std::array<struct sigaction, held_signals.size()> before{};
+};
+
+Holders& holders() {
+  static Holders shared;
+  return shared;
+}
+
+void hold_signal(int signal) {
+  const bool in_forked_child = getpid() != holding_process;
+  if (in_forked_child || (signal == SIGINT && ++interrupts > 1)) {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+    return;
+  }
+  int none = 0;
+  held_signal.compare_exchange_strong(none, signal);
+}
+
+void install(Holders& shared) {
+  held_signal = 0;
+  interrupts = 0;
+  holding_process = getpid();
+  struct sigaction ours{};
+  ours.sa_handler = hold_signal;
+  ours.sa_flags = SA_RESTART;
+  for (size_t i = 0; i < held_signals.size(); ++i) {
+    sigaction(held_signals[i], nullptr, &shared.before[i]);
+    if (shared.before[i].sa_handler != SIG_IGN) sigaction(held_signals[i], &ours, nullptr);
+  }
+}
+
+void uninstall(const Holders& shared) {
+  for (size_t i = 0; i < held_signals.size(); ++i) {
+    struct sigaction current{};
+    sigaction(held_signals[i], nullptr, &current);
+    // A handler that the application has set meanwhile stays.
+    if (current.sa_handler == hold_signal) sigaction(held_signals[i], &shared.before[i], nullptr);
+  }
+}
+
+void pass_on(int signal) {
+  std::fflush(nullptr);
+  sigset_t just_this;
+  sigset_t blocked;
+  sigemptyset(&just_this);
+  sigaddset(&just_this, signal);
+  pthread_sigmask(SIG_UNBLOCK, &just_this, &blocked);
+  std::raise(signal);
+  pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
+}
+
+}  // namespace
+
+SignalScope::SignalScope() : open_(!std::exchange(thread_holds_signals, true)) {
+  if (!open_) return;
+  Holders& shared = holders();
+  const std::scoped_lock lock(shared.mutex);
+  if (shared.count++ == 0) install(shared);
+}
+
+SignalScope::~SignalScope() { close(); }
+
+int SignalScope::pending() const { return open_ ? held_signal.load(std::memory_order_relaxed) : 0; }
+
+int SignalScope::close() {
+  if (!std::exchange(open_, false)) return 0;
+  thread_holds_signals = false;
+  Holders& shared = holders();
+  std::unique_lock lock(shared.mutex);
+  if (--shared.count > 0) {
+    // Going on could end the process, by the exception that follows, before the others have saved.
+    const int signal = held_signal;
+    if (signal != 0)
+      shared.all_left.wait(lock, [&, round = shared.rounds] { return shared.rounds != round; });
+    return signal;
+  }
+  uninstall(shared);
+  const int signal = held_signal.exchange(0);
+  if (signal != 0) pass_on(signal);
+  ++shared.rounds;
+  shared.all_left.notify_all();
+  return signal;
+}
+
+}  // namespace fulgur::detail

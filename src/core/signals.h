@@ -1,0 +1,24 @@
+#pragma once
+
+namespace fulgur::detail {
+
+/// Holds back SIGTERM, SIGINT and SIGUSR1 while any such scope lives, on any thread. When the last
+/// one ends, the handlers from before are put back and get the signal that came.
+class SignalScope {
+ public:
+  SignalScope();
+  SignalScope(const SignalScope&) = delete;
+  SignalScope& operator=(const SignalScope&) = delete;
+  ~SignalScope();
+
+  /// The signal that is being held back, or 0.
+  int pending() const;
+  /// Ends the scope early. With a signal pending, it waits for all other scopes to end, and
+  /// returns that signal if the process is still alive then; otherwise 0.
+  int close();
+
+ private:
+  bool open_;
+};
+
+}  // namespace fulgur::detail

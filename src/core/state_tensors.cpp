@@ -1,0 +1,51 @@
+#include "core/state_tensors.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+bool holds_opaque(const Tree& tree) {
+  for (size_t i = 0; i < tree.num_children(); ++i) {
+    if (holds_opaque(tree[i])) return true;
+  }
+  return tree.kind() == Tree::Kind::opaque;
+}
+
+}  // namespace
+
+void for_each_tree(const State& state, const std::function<void(const Tree&)>& visit) {
+  for (const auto& entry : entries(state)) {
+    if (const auto* tree = std::get_if<Tree>(&entry.second.held)) {
+      visit(*tree);
+    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&entry.second.held)) {
+      for_each_tree(**nested, visit);
+    }
+  }
+}
+
+State map_tensors(const State& state,
+                  const std::function<torch::Tensor(const torch::Tensor&)>& function) {
+  State mapped = state;
+  for (const auto& [name, value] : entries(state)) {
+    if (const auto* tree = std::get_if<Tree>(&value.held)) {
+      mapped.set(name, tree->map(function));
+    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&value.held)) {
+      mapped.set(name, map_tensors(**nested, function));
+    }
+  }
+  return mapped;
+}
+
+bool holds_opaque(const State& state) {
+  bool found = false;
+  for_each_tree(state, [&](const Tree& tree) { found = found || holds_opaque(tree); });
+  return found;
+}
+
+State state_of(const Stateful& object) {
+  State state;
+  object.save_state(state);
+  return state;
+}
+
+}  // namespace fulgur::detail

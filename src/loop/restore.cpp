@@ -1,0 +1,164 @@
+#include "loop/restore.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/random.h"
+#include "hooks/module_state.h"
+#include "loop/saving.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+/// The things that keep a resumed run from being exact.
+using Changes = std::vector<std::string>;
+
+void restore_model(Run& run, const CheckpointFile& file, const std::function<void()>& the_rest) {
+  const StoredWeights weights = file.weights();
+  match_weights(run.module, weights, file.path(), /*strict=*/true);
+  const State progress = file.read("progress");
+  run.cursor.epoch = progress.get<int64_t>("epoch");
+  run.global_step = progress.get<int64_t>("global_step");
+  the_rest();
+  copy_weights(run.module, weights);
+}
+
+void restore_progress(Run& run, const State& progress) {
+  const auto* next = std::ranges::find(next_names, progress.get<std::string>("next"));
+  Cursor& cursor = run.cursor;
+  cursor.batches = progress.get<int64_t>("batches");
+  cursor.samples = progress.get<int64_t>("samples");
+  if (next == next_names.end() ||
+      std::min({cursor.epoch, cursor.batches, cursor.samples, run.global_step.load()}) < 0) {
+    fail("resume: \"{}\" has an impossible position", run.origin->checkpoint.string());
+  }
+  cursor.next = static_cast<Next>(next - next_names.begin());
+  cursor.out_of_batches = progress.get<bool>("out_of_batches");
+  cursor.validated_at = progress.get<int64_t>("validated_at");
+  run.seed = progress.get<uint64_t>("seed");
+  run.time_before = Seconds(progress.get<double>("seconds"));
+}
+
+void compare_setup(const State& saved, const State& now, Changes& changes) {
+  for (const std::string& name : now.keys()) {
+    if (saved.contains(name) && saved.get<int64_t>(name) != now.get<int64_t>(name)) {
+      changes.push_back(fmt::format("{} was {} and is {}", name, saved.get<int64_t>(name),
+                                    now.get<int64_t>(name)));
+    }
+  }
+}
+
+void compare_callbacks(const Run& run, const State& saved, Changes& changes) {
+  const auto only_watches = [](std::string_view name) {
+    return name.starts_with("fulgur::detail::") || name.starts_with("fulgur::ModelSummary#") ||
+           name.starts_with("fulgur::ModelCheckpoint#");
+  };
+  const auto type_in = [](const std::string& name) { return name.substr(0, name.rfind('#')); };
+  const std::map<std::string, Hooks*> present = named_callbacks(run);
+  for (const std::string& name : saved.keys()) {
+    if (!present.contains(name) && !only_watches(name))
+      changes.push_back(fmt::format("the callback {} is gone", type_in(name)));
+  }
+  for (const auto& entry : present) {
+    if (!saved.contains(entry.first) && !only_watches(entry.first)) {
+      changes.push_back(
+          fmt::format("the callback {} is new, and starts afresh", type_in(entry.first)));
+    }
+  }
+}
+
+void restore_optimizers(Run& run, const State& saved, Changes& changes) {
+  if (saved.keys().size() != run.optimizers.size()) {
+    changes.push_back(fmt::format("there were {} optimizers and are {}", saved.keys().size(),
+                                  run.optimizers.size()));
+  }
+  const auto parameters = run.module.named_parameters();
+  for (size_t i = 0; i < run.optimizers.size() && saved.contains(std::to_string(i)); ++i) {
+    for (const std::string& loss :
+         run.optimizers[i].load(saved.get<State>(std::to_string(i)), parameters)) {
+      changes.push_back(fmt::format("optimizer {} {}", i, loss));
+    }
+  }
+}
+
+void restore_loggers(Run& run, const State& saved) {
+  for (const auto& [name, logger] : by_saved_name(std::span<Logger* const>(run.loggers))) {
+    if (saved.contains(name) && !saved.get<State>(name).empty())
+      logger->load_state(saved.get<State>(name));
+  }
+}
+
+void restore_streams(Fit& fit, const State& saved) {
+  PassPlan plan = training_plan(fit);
+  if (fit.run.cursor.out_of_batches) plan.batches_done = 0;
+  fit.read_ahead = source_of(fit.train).load(saved.get<State>("train"), plan);
+  for (size_t i = 0; i < fit.validation.size(); ++i) {
+    const std::string name = fmt::format("validation {}", i);
+    if (saved.contains(name)) source_of(fit.validation[i]).load(saved.get<State>(name), {});
+  }
+}
+
+void restore_rank(Fit& fit, const State& rank) {
+  Run& run = fit.run;
+  run.metrics.load(rank.get<State>("metrics"));
+  restore_streams(fit, rank.get<State>("streams"));
+
+  const auto outputs = rank.get<Tree>("outputs");
+  for (size_t i = 0; i < std::min(outputs.num_children(), fit.kept_outputs.size()); ++i) {
+    for (size_t batch = 0; batch < outputs[i].num_children(); ++batch) {
+      fit.kept_outputs[i].push_back(outputs[i][batch].map(
+          [&](const torch::Tensor& tensor) { return tensor.to(run.device); }));
+    }
+  }
+  const auto gradients = rank.get<State>("gradients");
+  for (const auto& named : run.module.named_parameters()) {
+    if (!gradients.contains(named.key())) continue;
+    const torch::Tensor& parameter = named.value();
+    parameter.mutable_grad() =
+        gradients.get<torch::Tensor>(named.key()).to(parameter.device(), parameter.scalar_type());
+  }
+}
+
+}  // namespace
+
+void restore(Run& run, const CheckpointFile& file) {
+  restore_model(run, file, [&] {
+    restore_hooks(run, {{"module", file.read("module")}, {"callbacks", file.read("callbacks")}});
+  });
+}
+
+void restore(Fit& fit, const CheckpointFile& file) {
+  Run& run = fit.run;
+  if (!file.contains("optimizers")) {
+    fail(
+        "fit: \"{}\" holds weights only, so no run can be resumed from it; to train on from those "
+        "weights, call load_weights and then fit without ckpt_path",
+        file.path().string());
+  }
+  Changes changes;
+  restore_model(run, file, [&] {
+    restore_progress(run, file.read("progress"));
+    restore_optimizers(run, file.read("optimizers"), changes);
+    const auto rank = file.read("ranks").get<State>("0");
+    restore_rank(fit, rank);
+    restore_loggers(run, file.read("loggers"));
+    const State callbacks = file.read("callbacks");
+    restore_hooks(run, {{"module", file.read("module")}, {"callbacks", callbacks}});
+    compare_callbacks(run, callbacks, changes);
+    compare_setup(file.read("setup"), describe_setup(fit), changes);
+
+    fit.after_start_hooks = [&run, random = rank.get<State>("random"), flags = file.read("flags")] {
+      set_module_flags(run.module, flags);
+      set_random_state(random.get<torch::Tensor>("cpu"));
+      if (!run.device.is_cpu() && random.contains("device"))
+        set_random_state(random.get<torch::Tensor>("device"), run.device);
+    };
+  });
+
+  inform("Resuming at step {} (epoch {}, batch {}) from {}", run.global_step.load(),
+         run.cursor.epoch, run.cursor.batches, file.path().string());
+  if (!changes.empty()) warn("resume: no longer exact: {}", fmt::join(changes, "; "));
+}
+
+}  // namespace fulgur::detail

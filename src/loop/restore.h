@@ -1,0 +1,14 @@
+#pragma once
+
+#include "checkpoint/checkpoint_file.h"
+#include "loop/fit.h"
+
+namespace fulgur::detail {
+
+/// Restores what evaluation needs. The weights change last, and only if all else went well.
+void restore(Run& run, const CheckpointFile& file);
+
+/// Puts a prepared fit where the checkpoint's run was, and says what will not be exact.
+void restore(Fit& fit, const CheckpointFile& file);
+
+}  // namespace fulgur::detail

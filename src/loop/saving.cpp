@@ -1,0 +1,164 @@
+#include "loop/saving.h"
+
+#include <ATen/Parallel.h>
+
+#include "checkpoint/weights.h"
+#include "core/fail.h"
+#include "core/random.h"
+#include "core/state_tensors.h"
+#include "hooks/module_state.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+template <class Part>
+State states_of(const std::map<std::string, Part*>& parts) {
+  State states;
+  for (const auto& [name, part] : parts) states.set(name, state_of(*part));
+  return states;
+}
+
+State capture_progress(const Run& run) {
+  const Cursor& cursor = run.cursor;
+  return {{"epoch", cursor.epoch},
+          {"global_step", run.global_step.load()},
+          {"next", next_names.at(static_cast<size_t>(cursor.next))},
+          {"batches", cursor.batches},
+          {"samples", cursor.samples},
+          {"out_of_batches", cursor.out_of_batches},
+          {"validated_at", cursor.validated_at},
+          {"seed", run.seed},
+          {"wrapped_up", run.wrapped_up},
+          {"seconds", run.limits.max_time ? run.time_used().count() : 0.0}};
+}
+
+/// Only what hooks have changed during training, so that the program still decides the rest.
+State changed_flags(const Fit& fit) {
+  const State now = module_flags(fit.run.module);
+  State changed;
+  for (const std::string& key : now.keys()) {
+    const bool value = now.get<bool>(key);
+    if (fit.flags_at_start.contains(key) && fit.flags_at_start.get<bool>(key) != value)
+      changed.set(key, value);
+  }
+  return changed;
+}
+
+State capture_streams(Fit& fit) {
+  State train = fit.pass ? fit.pass->save() : source_of(fit.train).save();
+  if (!fit.read_ahead.empty()) train.set("read_ahead", fit.read_ahead);
+  State streams{{"train", train}};
+  for (size_t i = 0; i < fit.validation.size(); ++i) {
+    streams.set(fmt::format("validation {}", i), source_of(fit.validation[i]).save());
+  }
+  return streams;
+}
+
+State capture_rank(Fit& fit) {
+  Run& run = fit.run;
+  State random{{"cpu", random_state()}};
+  if (!run.device.is_cpu()) random.set("device", random_state(run.device));
+
+  std::vector<Tree> outputs;
+  outputs.reserve(fit.kept_outputs.size());
+  for (const auto& kept : fit.kept_outputs) outputs.push_back(list(kept));
+
+  // Under manual optimization, the user may be in the middle of accumulating.
+  State gradients;
+  if (!run.module.module_options().automatic_optimization) {
+    for (const auto& named : run.module.named_parameters()) {
+      if (named.value().grad().defined()) gradients.set(named.key(), named.value().grad());
+    }
+  }
+  return {{"random", random},
+          {"metrics", run.metrics.save()},
+          {"outputs", list(std::move(outputs))},
+          {"gradients", gradients},
+          {"streams", capture_streams(fit)}};
+}
+
+void save(Run& run, const std::function<State()>& capture_state) {
+  run.writer.check();
+  if (!run.writer.has_requests()) return;
+  const State state = capture_state();
+  if (holds_opaque(state) && !std::exchange(run.warned_of_opaque_state, true))
+    warn_of_opaque_state();
+  run.writer.save(state, run.folder.path());
+}
+
+}  // namespace
+
+std::map<std::string, Hooks*> named_callbacks(const Run& run) {
+  return by_saved_name(std::span(run.hooks).subspan(run.hooks.empty() ? 0 : 1));
+}
+
+State capture_hooks(const Run& run) {
+  return {{"module", ModuleState::save(run.module)},
+          {"callbacks", states_of(named_callbacks(run))}};
+}
+
+void restore_hooks(Run& run, const State& state) {
+  ModuleState::load(run.module, state.get<State>("module"));
+  const auto saved = state.get<State>("callbacks");
+  for (const auto& [name, callback] : named_callbacks(run)) {
+    if (saved.contains(name) && !saved.get<State>(name).empty())
+      callback->load_state(saved.get<State>(name));
+  }
+}
+
+State capture_weights(const Module& module) {
+  State weights;
+  for (const auto& [name, tensor] : named_weights(module)) weights.set(name, tensor);
+  return weights;
+}
+
+State capture_model(const Run& run) {
+  State state = capture_hooks(run);
+  state.set("weights", capture_weights(run.module));
+  state.set("hparams", run.module.hparams());
+  state.set("progress", capture_progress(run));
+  state.set("data", run.data ? state_of(*run.data) : State());
+  return state;
+}
+
+State describe_setup(const Fit& fit) {
+  State setup = source_of(fit.train).describe();
+  setup.set("accumulate_grad_batches", fit.settings.accumulate_batches);
+  setup.set("fused_optimizers", fit.settings.optimizer_defaults.fused);
+  setup.set("the number of threads", at::get_num_threads());
+  return setup;
+}
+
+State capture(Fit& fit) {
+  Run& run = fit.run;
+  const State rank = capture_rank(fit);
+  State optimizers;
+  const auto parameters = run.module.named_parameters();
+  for (size_t i = 0; i < run.optimizers.size(); ++i)
+    optimizers.set(std::to_string(i), run.optimizers[i].save(parameters));
+
+  State state = capture_model(run);
+  state.set("optimizers", optimizers);
+  state.set("loggers", states_of(by_saved_name(std::span<Logger* const>(run.loggers))));
+  state.set("flags", changed_flags(fit));
+  state.set("setup", describe_setup(fit));
+  state.set("ranks", State{{"0", rank}});
+  return state;
+}
+
+void save_if_requested(Fit& fit) {
+  save(fit.run, [&] { return capture(fit); });
+}
+
+void save_if_requested(Run& run) {
+  save(run, [&] { return capture_model(run); });
+}
+
+void warn_of_opaque_state() {
+  warn(
+      "checkpoint: opaque values, in kept outputs or in saved state, cannot be written; after a "
+      "resume each is an empty Tree");
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,48 @@
+// A run as a State, in the sections of docs/checkpoint-format.md. Tensors are shared, not copied.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "core/text.h"
+#include "loop/fit.h"
+
+namespace fulgur::detail {
+
+constexpr std::array<std::string_view, 4> next_names = {"begin_epoch", "train", "validate",
+                                                        "end_epoch"};
+
+/// Callbacks or loggers by the names under which they are saved: `Type#0`, `Type#1`, ...
+template <class Part>
+std::map<std::string, Part*> by_saved_name(std::span<Part* const> parts) {
+  std::map<std::string, Part*> named;
+  std::map<std::string, int> seen;
+  for (Part* part : parts) {
+    const std::string type = type_name(typeid(*part));
+    named.emplace(type + "#" + std::to_string(seen[type]++), part);
+  }
+  return named;
+}
+
+std::map<std::string, Hooks*> named_callbacks(const Run& run);
+
+/// The sections "module" and "callbacks".
+State capture_hooks(const Run& run);
+void restore_hooks(Run& run, const State& state);
+
+/// All that evaluation needs: a weights-only checkpoint.
+State capture_model(const Run& run);
+State capture_weights(const Module& module);
+/// All that a fit is, at a safe point.
+State capture(Fit& fit);
+/// What a fit must share with the one before it to go on exactly.
+State describe_setup(const Fit& fit);
+
+/// Throws if an earlier write has failed, and starts those that hooks have asked for.
+void save_if_requested(Fit& fit);
+void save_if_requested(Run& run);
+
+void warn_of_opaque_state();
+
+}  // namespace fulgur::detail

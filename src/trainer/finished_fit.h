@@ -1,0 +1,26 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <vector>
+
+#include "loop/fit.h"
+
+namespace fulgur::detail {
+
+/// A fit as it was at its last safe point, for Trainer::save_checkpoint. It copies no tensor.
+class FinishedFit {
+ public:
+  FinishedFit() = default;
+  explicit FinishedFit(Fit& fit);
+
+  /// The whole state with the module as it is now; nothing if the fit trained another module.
+  std::optional<State> state_with(Module& module) const;
+
+ private:
+  std::vector<torch::Tensor> parameters_;
+  std::optional<State> state_;
+  std::exception_ptr error_;
+};
+
+}  // namespace fulgur::detail
