@@ -63,6 +63,12 @@ MetricsFile::MetricsFile(fs::path path, std::optional<int64_t> rows_to_keep)
     // The run will make most of these rows again, but not those of a test or a wrap-up.
     replace_file(fs::path(path_) += ".before-resume", File(path_, O_RDONLY).read_all());
     rows.resize(*rows_to_keep);
+    // Columns were added in order, so those that only the dropped rows needed are the last ones.
+    while (columns_.size() > 2 &&
+           std::ranges::all_of(rows, [](const auto& row) { return row.ends_with(','); })) {
+      columns_.pop_back();
+      for (std::string& row : rows) row.pop_back();
+    }
   }
   rewrite(rows);
 }

@@ -1,0 +1,1 @@
+optimizer: 0
