@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace bench {
+
+/// Seconds on the clock of Python's time.monotonic, which all processes share.
+double now();
+/// A size from /proc/self/status, such as VmRSS, in MB.
+double megabytes(std::string_view field);
+
+/// Every loop calls tick as a step begins. Steps are timed from one such moment to another, so
+/// whatever a loop does between steps and between epochs is counted.
+struct StepTimer {
+  int64_t warm_up_steps = 0;
+  int64_t total_steps = 0;
+
+  int64_t steps = 0;
+  double second_step_at = 0;
+  double warm_at = 0;
+  double last_step_at = 0;
+  /// Resident memory after each tenth of the steps.
+  std::vector<double> resident_mb{};
+
+  void tick();
+  bool done() const { return steps == total_steps; }
+};
+
+}  // namespace bench
