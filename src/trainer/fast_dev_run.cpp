@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "data/stream_source.h"
+#include "verify/play.h"
 #include "verify/sandbox.h"
 
 namespace fulgur::detail {
@@ -16,10 +17,7 @@ class OneBatch final : public Stream {
   explicit OneBatch(SizedBatch drawn) : drawn_(std::move(drawn)) {}
 
   SizedBatch next_batch(int64_t /*batch_size*/, Sample& /*sample*/) override {
-    const auto copy = [](const torch::Tensor& tensor) {
-      return tensor.detach().clone().requires_grad_(tensor.requires_grad());
-    };
-    return {.batch = drawn_.batch.map(copy), .size = drawn_.size, .last = true};
+    return {.batch = copy_of(drawn_.batch), .size = drawn_.size, .last = true};
   }
 
  private:

@@ -24,7 +24,8 @@ std::optional<TrialBatch> peek_first_batch(const Fit& fit) {
     if (order.empty()) return std::nullopt;
     TrialBatch trial{.batch = {},
                      .size = std::min(source->options().batch_size, std::ssize(order)),
-                     .epoch_size = std::ssize(order)};
+                     .epoch_size = std::ssize(order),
+                     .num_batches = source->num_batches(plan)};
     trial.collate = [=, order = std::move(order)](std::span<const int64_t> positions) {
       const RandomStateGuard same_draws(device);
       std::vector<int64_t> indices;
@@ -77,7 +78,8 @@ void check_model(Session& session, Fit& fit) {
     check_on(session, fit, *trial);
   } else {
     fit.before_first_batch = [&session, &fit](const SizedBatch& drawn) {
-      check_on(session, fit, {.batch = drawn.batch, .size = drawn.size});
+      check_on(session, fit,
+               {.batch = drawn.batch, .size = drawn.size, .num_batches = fit.run.num_batches});
     };
   }
 }

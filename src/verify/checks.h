@@ -1,26 +1,22 @@
 #pragma once
 
-#include <functional>
-#include <span>
-
 #include "fulgur/verify/report.h"
-#include "hooks/run.h"
+#include "verify/sandbox.h"
+#include "verify/trial_batch.h"
 
 namespace fulgur::detail {
 
-/// The batch that the checks work on.
-struct TrialBatch {
-  Batch batch;
-  int64_t size = 0;  ///< Its samples; 0 if nobody has said.
-  /// Collates the epoch's samples at these positions anew; the batch has the first `size` of them.
-  std::function<Batch(std::span<const int64_t>)> collate{};
-  int64_t epoch_size = 0;  ///< The positions that `collate` knows.
-};
-
 /// Throws for options that do not fit the module.
 void check_verify_options(const VerifyOptions& options, const torch::nn::Module& module);
+/// Throws for options that do not fit the batch.
+void check_verify_options(const VerifyOptions& options, const Batch& batch);
 
 /// Checks the module of a run that has its optimizers, and leaves both as they were.
-Report run_checks(Run& real, const TrialBatch& trial, const VerifyOptions& options);
+Report run_checks(Run& real, const TrialBatch& trial, const VerifyOptions& options,
+                  Sandbox::Host host = Sandbox::Host::fit);
+
+/// The checks that need no loss.
+Report run_checks(torch::nn::Module& module, const std::function<Tree(const Tree&)>& forward,
+                  const Tree& inputs, const VerifyOptions& options);
 
 }  // namespace fulgur::detail

@@ -41,12 +41,16 @@ ManagedOptimizer stand_in_for(ManagedOptimizer& real) {
 
 }  // namespace
 
-std::optional<std::string> Sandbox::obstacle(Run& real) {
+std::optional<std::string> Sandbox::obstacle(Run& real, Host host) {
   const ModuleOptions& options = real.module.module_options();
   if (!options.verifiable) return "the module is made with verifiable = false";
+  if (real.optimizers.empty()) {
+    return "the step updates the weights by means of its own, whose state cannot be put back";
+  }
+  if (options.automatic_optimization || host == Host::spare_optimizers) return std::nullopt;
   for (const ManagedOptimizer& managed : real.optimizers) {
     const torch::optim::Optimizer& optimizer = managed.optimizer();
-    if (!options.automatic_optimization && !is_stock(optimizer)) {
+    if (!is_stock(optimizer)) {
       return fmt::format("the step drives a {} itself, whose state cannot be put back",
                          type_name(typeid(optimizer)));
     }
@@ -54,7 +58,7 @@ std::optional<std::string> Sandbox::obstacle(Run& real) {
   return std::nullopt;
 }
 
-Sandbox::Sandbox(Run& real)
+Sandbox::Sandbox(Run& real, Host host)
     : snapshot_(real.module, optimized_tensors(real), real.device),
       run_(real.module, Stage::fit, folder_.path()) {
   run_.verifying = true;
@@ -63,14 +67,24 @@ Sandbox::Sandbox(Run& real)
   run_.limits = real.limits;
   run_.num_batches = real.num_batches;
   for (ManagedOptimizer& optimizer : real.optimizers) {
-    run_.optimizers.push_back(is_stock(optimizer.optimizer()) ? optimizer
-                                                              : stand_in_for(optimizer));
-    borrowed_.emplace_back(run_.optimizers.back().optimizer());
+    const bool stock = is_stock(optimizer.optimizer());
+    const bool spare = !stock && host == Host::spare_optimizers;
+    at_start_.push_back(stock || spare ? optimizer : stand_in_for(optimizer));
+    if (!spare) borrowed_.emplace_back(at_start_.back().optimizer());
   }
+  run_.optimizers = at_start_;
 }
 
-void Sandbox::reset_optimizers() {
+void Sandbox::reset_run() {
+  run_.cursor = {};
+  run_.global_step = 0;
+  run_.optimizers = at_start_;
   for (BorrowedOptimizer& optimizer : borrowed_) optimizer.reset();
+}
+
+void Sandbox::reset() {
+  reset_run();
+  snapshot_.rewind();
 }
 
 }  // namespace fulgur::detail

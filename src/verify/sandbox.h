@@ -18,20 +18,26 @@ namespace fulgur::detail {
 /// may have members that cannot be put back, so Adam stands in for it.
 class Sandbox {
  public:
-  /// Why the module's steps cannot be called without a trace, if so.
-  static std::optional<std::string> obstacle(Run& real);
+  /// What the real run is: a fit, or a frame for `verify`, whose optimizers nobody may need again.
+  enum class Host { fit, none, spare_optimizers };
 
-  explicit Sandbox(Run& real);
+  /// Why the module's steps cannot be called without a trace, if so.
+  static std::optional<std::string> obstacle(Run& real, Host host = Host::fit);
+
+  explicit Sandbox(Run& real, Host host = Host::fit);
 
   Run& run() { return run_; }
   Snapshot& snapshot() { return snapshot_; }
-  /// Starts the optimizers afresh, with the rates that they had.
-  void reset_optimizers();
+  /// Goes back to step 0, with fresh optimizers at the rates that they had.
+  void reset_run();
+  /// That, and puts the module back.
+  void reset();
 
  private:
   Snapshot snapshot_;
   ScratchFolder folder_;
   Run run_;
+  std::vector<ManagedOptimizer> at_start_;
   std::deque<BorrowedOptimizer> borrowed_;
 };
 

@@ -11,16 +11,6 @@ namespace fulgur::detail {
 
 namespace {
 
-void collect_tensors(const State& state, std::vector<torch::Tensor>& tensors) {
-  for (const auto& [name, value] : entries(state)) {
-    if (const auto* tree = std::get_if<Tree>(&value.held)) {
-      std::ranges::copy(tree->leaves(), std::back_inserter(tensors));
-    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&value.held)) {
-      collect_tensors(**nested, tensors);
-    }
-  }
-}
-
 bool same_bits(const torch::Tensor& tensor, const torch::Tensor& copy) {
   if (tensor.sizes() != copy.sizes() || tensor.dtype() != copy.dtype()) return false;
   if (tensor.layout() != at::kStrided) {
@@ -37,13 +27,25 @@ bool same_bits(const torch::Tensor& tensor, const torch::Tensor& copy) {
 
 }  // namespace
 
+std::vector<torch::Tensor> tensors_in(const State& state) {
+  std::vector<torch::Tensor> tensors;
+  for (const auto& [name, value] : entries(state)) {
+    if (const auto* tree = std::get_if<Tree>(&value.held)) {
+      std::ranges::copy(tree->leaves(), std::back_inserter(tensors));
+    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&value.held)) {
+      std::ranges::copy(tensors_in(**nested), std::back_inserter(tensors));
+    }
+  }
+  return tensors;
+}
+
 Snapshot::Snapshot(torch::nn::Module& module, const std::vector<torch::Tensor>& others,
                    torch::Device device)
     : module_(module), random_(device), modes_(module), state_(ModuleState::save(module)) {
   std::vector<torch::Tensor> tensors = module.parameters();
   std::ranges::copy(module.buffers(), std::back_inserter(tensors));
   std::ranges::copy(others, std::back_inserter(tensors));
-  collect_tensors(state_, tensors);
+  std::ranges::copy(tensors_in(state_), std::back_inserter(tensors));
 
   std::unordered_set<const void*> seen;
   for (const torch::Tensor& tensor : tensors) {
@@ -92,7 +94,10 @@ void Snapshot::restore(const Kept& kept) {
 
 void Snapshot::rewind() {
   const torch::NoGradGuard no_grad;
-  for (const Kept& kept : kept_) restore(kept);
+  for (const Kept& kept : kept_) {
+    restore(kept);
+    if (kept.was_leaf) kept.tensor.mutable_grad().reset();
+  }
   ModuleState::load(module_, state_);
   random_.rewind();
 }

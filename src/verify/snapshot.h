@@ -7,6 +7,9 @@
 
 namespace fulgur::detail {
 
+/// Every tensor of the state, at any depth.
+std::vector<torch::Tensor> tensors_in(const State& state);
+
 /// Puts a module back as it was: weights, buffers, gradients, modes, state and the random state.
 /// Until then its tensors have no gradients.
 class Snapshot {
@@ -18,7 +21,7 @@ class Snapshot {
   Snapshot& operator=(const Snapshot&) = delete;
   ~Snapshot();
 
-  /// Goes back now, modes and gradients aside.
+  /// Goes back to the start, modes aside.
   void rewind();
   /// Whether one of the tensors differs from its copy.
   bool has_changed(const torch::Tensor& tensor) const;

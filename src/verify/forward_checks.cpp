@@ -1,0 +1,55 @@
+#include "verify/checks.h"
+#include "verify/finite.h"
+#include "verify/mixing.h"
+#include "verify/play.h"
+#include "verify/probes.h"
+#include "verify/warn_once.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+Trace trace_of(torch::nn::Module& module, const Bench::Call& call, const Tree& inputs) {
+  const Tree copy = copy_of(inputs);
+  Tracer tracer(module, copy);
+  call(copy, tracer);
+  return tracer.finish();
+}
+
+}  // namespace
+
+Report run_checks(torch::nn::Module& module, const std::function<Tree(const Tree&)>& forward,
+                  const Tree& inputs, const VerifyOptions& options) {
+  check_verify_options(options, inputs);
+  const WarnOnce warnings;
+  const auto checks = {Check::batch_mixing, Check::causality, Check::input_dependence};
+  const std::vector<torch::Tensor> weights = module.parameters();
+  Snapshot snapshot(module, {}, weights.empty() ? at::kCPU : weights.front().device());
+  const TrialBatch trial{.batch = inputs};
+  std::vector<std::string> paths;
+  Findings findings;
+  try {
+    const Bench::Call call = output_call(forward, paths);
+    findings.push_back(judge_finite(trace_of(module, call, inputs), inputs, "the output", ""));
+    if (paths.empty()) return report_of(undecided(checks, "forward gave no tensor"), options);
+    if (findings.back().verdict == Verdict::failed) {
+      append(findings, undecided(checks, "not all is finite"));
+      return report_of(std::move(findings), options);
+    }
+
+    std::optional<Probes> probes;
+    start_probes(probes, {module, snapshot, call, Bench::Modes::eval}, trial, options);
+    Findings probed = probes->compare_samples(
+        [&](const Comparison& comparison) {
+          return Findings{judge_mixing_in_outputs(comparison, paths, options, "forward")};
+        },
+        {Check::batch_mixing});
+    append(probed, probes->vary_inputs());
+    append(findings, probes->is_repeatable() ? probed : undecided(checks, unrepeatable));
+  } catch (...) {
+    append(findings, undecided(checks, "forward ended with: " + current_error()));
+  }
+  return report_of(std::move(findings), options);
+}
+
+}  // namespace fulgur::detail

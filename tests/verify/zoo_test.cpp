@@ -1,0 +1,123 @@
+#include "verify/zoo.h"
+
+#include "support/support.h"
+
+namespace {
+
+using fulgur::Check;
+
+constexpr int seeds = 3;
+
+std::unique_ptr<zoo::Net> make(const zoo::Entry& entry, int seed) {
+  fulgur::seed_everything(seed);
+  auto net =
+      std::make_unique<zoo::Net>(fulgur::ModuleOptions{.automatic_optimization = !entry.manual});
+  entry.build(*net);
+  return net;
+}
+
+std::vector<zoo::Entry> all_models() {
+  std::vector<zoo::Entry> models;
+  for (const auto part :
+       {zoo::faulty_models, zoo::more_faulty_models, zoo::sound_models, zoo::more_sound_models}) {
+    std::ranges::move(part(), std::back_inserter(models));
+  }
+  return models;
+}
+
+void expect_verdict(const fulgur::Report& report, std::optional<Check> fault) {
+  EXPECT_TRUE(fault ? report.failed(*fault) : report.ok()) << report.to_string();
+}
+
+/// Repeats the batch's samples, if they can be told apart, so that an epoch has five batches.
+fulgur::DataLoader loader_of(const fulgur::Batch& batch) {
+  struct Repeated : fulgur::Stream {
+    fulgur::SizedBatch next_batch(int64_t size, fulgur::Sample& /*sample*/) override {
+      return {.batch = batch.map([](const zoo::Tensor& leaf) { return leaf.clone(); }),
+              .size = size};
+    }
+    fulgur::Batch batch;
+  };
+  const auto is_column = [](const zoo::Tensor& leaf) { return leaf.size(0) == zoo::n; };
+  if (std::ranges::all_of(batch.leaves(), is_column)) {
+    const auto repeat = [](const zoo::Tensor& leaf) { return torch::cat(std::vector(5, leaf)); };
+    return fulgur::DataLoader(fulgur::TensorDataset(batch.map(repeat)), {.batch_size = zoo::n});
+  }
+  Repeated stream;
+  stream.batch = batch;
+  return fulgur::DataLoader(std::move(stream), {.batch_size = zoo::n});
+}
+
+struct Outcome {
+  fulgur::Report report;
+  torch::Tensor weights;
+  std::string error;
+  int calls_before_training = 0;
+};
+
+Outcome fit(const zoo::Entry& entry, int seed, fulgur::Verify level) {
+  const auto net = make(entry, seed);
+  Outcome outcome;
+  const zoo::Net::Step training = net->training;
+  net->training = [&](const fulgur::Batch& batch, fulgur::Step& step) {
+    if (step.verifying()) outcome.calls_before_training = net->calls;
+    return training(batch, step);
+  };
+  fulgur::TrainerOptions options = support::quiet({.max_steps = 5, .verify_options = net->options});
+  options.verify = level;
+  fulgur::Trainer trainer(options);
+  try {
+    trainer.fit(*net, loader_of(net->data));
+  } catch (const fulgur::Error& error) {
+    outcome.error = error.what();
+  }
+  outcome.report = trainer.verification();
+  outcome.weights = torch::cat({support::weights_of(*net), torch::rand({1}, torch::kDouble)});
+  return outcome;
+}
+
+class Zoo : public testing::TestWithParam<size_t> {
+ protected:
+  const zoo::Entry entry = all_models()[GetParam()];
+  const support::Messages messages;
+};
+
+TEST_P(Zoo, VerifyGivesTheRightVerdict) {
+  for (int seed = 0; seed < seeds; ++seed) {
+    const auto net = make(entry, seed);
+    expect_verdict(fulgur::verify(*net, net->data, net->options), entry.fault);
+  }
+}
+
+TEST_P(Zoo, FitGivesTheRightVerdictAndTrainsAsWithoutChecks) {
+  for (int seed = 0; seed < seeds; ++seed) {
+    const Outcome checked = fit(entry, seed, fulgur::Verify::warn);
+    const Outcome unchecked = fit(entry, seed, fulgur::Verify::off);
+    if (entry.fault != Check::overfit) expect_verdict(checked.report, entry.fault);
+    EXPECT_TRUE(checked.weights.equal(unchecked.weights));
+    EXPECT_EQ(checked.error, unchecked.error);
+    EXPECT_LE(checked.calls_before_training, 15);
+    RecordProperty("calls", checked.calls_before_training);
+  }
+}
+
+TEST(ZooOfPlainModules, ForwardAloneShowsMixing) {
+  int tried = 0;
+  for (const zoo::Entry& entry : all_models()) {
+    for (int seed = 0;
+         seed < seeds && entry.fault.value_or(Check::batch_mixing) == Check::batch_mixing; ++seed) {
+      SCOPED_TRACE(entry.name);
+      const auto net = make(entry, seed);
+      if (!net->forward) continue;
+      const auto forward = [&](const fulgur::Tree& x) { return net->forward(x.tensor()); };
+      expect_verdict(fulgur::verify(*net, forward, net->data[0]), entry.fault);
+      ++tried;
+    }
+  }
+  EXPECT_GE(tried, 25 * seeds);
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, Zoo, testing::Range<size_t>(0, all_models().size()),
+                         [](const auto& instance) { return all_models()[instance.param].name; });
+
+}  // namespace
