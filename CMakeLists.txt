@@ -29,10 +29,12 @@ target_link_libraries(fulgur PUBLIC torch Threads::Threads
 # Calls within the library go straight to their target.
 target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 
+include(cmake/Gloo.cmake)
 include(cmake/Install.cmake)
 
 if(FULGUR_DEVELOPER)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

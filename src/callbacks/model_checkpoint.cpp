@@ -95,6 +95,7 @@ void ModelCheckpoint::setup(Context& context) {
 }
 
 void ModelCheckpoint::on_fit_start(Context& context) {
+  if (context.rank() != 0) return;
   Progress& progress = *progress_;
   progress.seen_step = context.global_step();
   progress.folder = (options_.dirpath.empty() ? context.run_dir() / "checkpoints"
@@ -141,7 +142,7 @@ bool ModelCheckpoint::saves_by_epoch() const {
 }
 
 void ModelCheckpoint::on_metrics(MetricsReady& ready) {
-  if (!ready.fitting()) return;
+  if (!ready.fitting() || ready.rank() != 0) return;
   if (ready.ends_epoch()) {
     after_epoch(ready);
   } else if (std::exchange(progress_->seen_step, ready.global_step()) != ready.global_step()) {
@@ -188,6 +189,7 @@ void ModelCheckpoint::after_epoch(MetricsReady& ready) {
 }
 
 void ModelCheckpoint::on_before_stop(Stopping& stopping) {
+  if (stopping.rank() != 0) return;
   if (stopping.wraps_up() && saves_by_epoch()) offer(stopping, std::nullopt);
   const bool interrupted =
       stopping.reason() == StopReason::signal || stopping.reason() == StopReason::cancelled;
@@ -222,6 +224,22 @@ fs::path ModelCheckpoint::free_path(const Context& context, const fs::path& evic
     if (path == evicted) return path;
     if (progress_->best.has(path) || context.is_checkpoint_pending(path)) continue;
     if (!fs::exists(path) || is_orphan(context, path)) return path;
+  }
+}
+
+// Rank 0 alone has decided, and the other ranks learn the outcome.
+void ModelCheckpoint::on_fit_end(Context& context) {
+  State outcome{{"best", best_model_path().string()}, {"last", last_model_path().string()}};
+  if (const auto score = best_model_score()) outcome.set("score", *score);
+  outcome = context.broadcast_state(outcome);
+  if (context.rank() == 0) return;
+  progress_->last = outcome.get<std::string>("last");
+  if (const fs::path best = outcome.get<std::string>("best"); !best.empty()) {
+    progress_->best.add(
+        {.path = best,
+         .score = outcome.contains("score") ? std::optional(outcome.get<double>("score"))
+                                            : std::nullopt},
+        /*evict=*/false);
   }
 }
 

@@ -36,8 +36,10 @@ void print_results(const Context& context) {
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, value] : context.metrics()) rows.push_back({name, metric_text(value, 6)});
   if (rows.empty()) return;
-  inform("{} on {} samples:\n{}", title_of(context), context.throughput().samples(),
-         table(rows, 2));
+  const bool is_alone = context.world_size() == 1;
+  inform("{} on {} {}:\n{}", title_of(context),
+         is_alone ? context.throughput().samples() : context.world_size(),
+         is_alone ? "samples" : "ranks", table(rows, 2));
 }
 
 }  // namespace
@@ -76,6 +78,8 @@ Progress ProgressBar::progress_of(const Context& context) const {
                     .total = context.num_batches(),
                     .time_left = context.time_left(),
                     .metrics = context.progress_bar_metrics()};
+  if (context.world_size() > 1)
+    progress.title += fmt::format(" (rank 0 of {})", context.world_size());
   if (!training && loader_ > 0) progress.title += fmt::format(" (loader {})", loader_);
   if (training || !context.fitting()) progress.throughput = context.throughput();
   if (!context.fitting() && progress.total) {

@@ -56,6 +56,26 @@ void BackgroundWriter::request(SaveRequest request) {
   requests_.push_back(std::move(request));
 }
 
+State BackgroundWriter::take_requests() {
+  State all;
+  for (const SaveRequest& one : std::exchange(requests_, {})) {
+    State replaces;
+    for (const fs::path& old : one.replaces) replaces.set(old.string(), true);
+    all.set(one.path.string(), State{{"weights_only", one.weights_only}, {"replaces", replaces}});
+  }
+  return all;
+}
+
+void BackgroundWriter::add_requests(const State& requests) {
+  for (const std::string& path : requests.keys()) {
+    const auto one = requests.get<State>(path);
+    const std::vector<std::string> replaces = one.get<State>("replaces").keys();
+    request({.path = path,
+             .weights_only = one.get<bool>("weights_only"),
+             .replaces = {replaces.begin(), replaces.end()}});
+  }
+}
+
 bool BackgroundWriter::is_pending(const fs::path& path) const {
   return has(requests_, normal(path)) || has(being_written_, normal(path));
 }

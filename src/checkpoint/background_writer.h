@@ -24,6 +24,9 @@ class BackgroundWriter {
  public:
   void request(SaveRequest request);
   bool has_requests() const { return !requests_.empty(); }
+  /// For rank 0, which writes what any rank asks for.
+  State take_requests();
+  void add_requests(const State& requests);
   /// Whether the file is requested, or part of the latest save.
   bool is_pending(const std::filesystem::path& path) const;
 

@@ -20,7 +20,7 @@ struct CheckpointFile::Contents {
 
 namespace {
 
-void verify_checksum(const File& file) {
+void verify_checksum(const ByteSource& file) {
   constexpr size_t digits_at = sizeof(uint64_t) + header_start.size();
   const uint64_t size = file.size();
   std::string piece(std::min<uint64_t>(size, 1U << 20U), '\0');
@@ -77,7 +77,8 @@ CheckpointFile::CheckpointFile(const fs::path& path, bool verify)
   File file = open_regular(path);
   std::string version;
   guarded([&] {
-    contents_ = std::make_unique<Contents>(Contents{.file = SafetensorsFile(std::move(file))});
+    contents_ =
+        std::make_unique<Contents>(Contents{.file = SafetensorsFile(ByteSource(std::move(file)))});
     const auto& metadata = contents_->file.metadata();
     if (verify) verify_checksum(contents_->file.file());
     if (!metadata.contains("fulgur_format")) fail("it has no format version");

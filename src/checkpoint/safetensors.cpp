@@ -16,7 +16,7 @@ namespace {
 
 using nlohmann::json;
 
-std::string read_header(const File& file) {
+std::string read_header(const ByteSource& file) {
   uint64_t length = 0;
   if (file.size() < sizeof length) fail("it is cut short, at {} bytes", file.size());
   file.read_at(0, &length, sizeof length);
@@ -65,7 +65,19 @@ SafetensorsFile::Entry read_entry(const std::string& name, const json& fields,
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(File file) : file_(std::move(file)) {
+uint64_t ByteSource::size() const {
+  return std::visit([](const auto& source) -> uint64_t { return source.size(); }, source_);
+}
+
+void ByteSource::read_at(uint64_t offset, void* buffer, size_t size) const {
+  if (const auto* file = std::get_if<File>(&source_)) {
+    file->read_at(offset, buffer, size);
+  } else {
+    std::get<std::string>(source_).copy(static_cast<char*>(buffer), size, offset);
+  }
+}
+
+SafetensorsFile::SafetensorsFile(ByteSource file) : file_(std::move(file)) {
   const std::string text = read_header(file_);
   uint64_t covered = sizeof(uint64_t) + text.size();
   try {

@@ -4,12 +4,24 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "core/files.h"
 #include "fulgur/core/tree.h"
 
 namespace fulgur::detail {
+
+/// An open file, or its contents in memory.
+class ByteSource {
+ public:
+  explicit ByteSource(std::variant<File, std::string> source) : source_(std::move(source)) {}
+  uint64_t size() const;
+  void read_at(uint64_t offset, void* buffer, size_t size) const;
+
+ private:
+  std::variant<File, std::string> source_;
+};
 
 /// A safetensors file whose header has been checked. Its errors give the reason, not the path.
 class SafetensorsFile {
@@ -21,9 +33,9 @@ class SafetensorsFile {
     uint64_t bytes;
   };
 
-  explicit SafetensorsFile(File file);
+  explicit SafetensorsFile(ByteSource file);
 
-  const File& file() const { return file_; }
+  const ByteSource& file() const { return file_; }
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
   const std::map<std::string, Entry>& tensors() const { return tensors_; }
 
@@ -32,7 +44,7 @@ class SafetensorsFile {
   void read_into(const Entry& entry, const torch::Tensor& target) const;
 
  private:
-  File file_;
+  ByteSource file_;
   std::map<std::string, std::string> metadata_;
   std::map<std::string, Entry> tensors_;
 };

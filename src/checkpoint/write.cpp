@@ -51,12 +51,6 @@ std::string make_header(const std::string& state, const NamedTensors& tensors,
 }
 
 void write_file(const fs::path& path, const State& state, const fs::path& run_folder) {
-  const EncodedState encoded = encode(state);
-  NamedTensors tensors(encoded.tensors.begin(), encoded.tensors.end());
-  // Wide elements first, so that every tensor is aligned for readers that map the file.
-  std::ranges::stable_sort(tensors, std::greater(),
-                           [](const auto& entry) { return entry.second.element_size(); });
-
   const fs::path folder = fs::absolute(path).lexically_normal().parent_path();
   make_folders(folder);
   FileReplacement file(path);
@@ -76,12 +70,8 @@ void write_file(const fs::path& path, const State& state, const fs::path& run_fo
     }
   };
 
-  append(make_header(encoded.json, tensors,
-                     run_folder.empty() ? "" : run_folder.lexically_relative(folder).string()));
-  for (const auto& entry : tensors) {
-    const torch::Tensor plain = entry.second.detach().cpu().resolve_neg().contiguous();
-    append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
-  }
+  serialize(state, run_folder.empty() ? "" : run_folder.lexically_relative(folder).string(),
+            append);
   file.write(small_pieces);
   file.write_at(sizeof(uint64_t) + header_start.size(),
                 fmt::format("{:0{}x}", checksum, checksum_digits));
@@ -89,6 +79,20 @@ void write_file(const fs::path& path, const State& state, const fs::path& run_fo
 }
 
 }  // namespace
+
+void serialize(const State& state, const std::string& run_folder,
+               const std::function<void(std::string_view)>& append) {
+  const EncodedState encoded = encode(state);
+  NamedTensors tensors(encoded.tensors.begin(), encoded.tensors.end());
+  // Wide elements first, so that every tensor is aligned for readers that map the file.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const auto& entry) { return entry.second.element_size(); });
+  append(make_header(encoded.json, tensors, run_folder));
+  for (const auto& entry : tensors) {
+    const torch::Tensor plain = entry.second.detach().cpu().resolve_neg().contiguous();
+    append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
+  }
+}
 
 void write_checkpoint(const fs::path& path, const State& state, const fs::path& run_folder) {
   try {

@@ -31,6 +31,11 @@ MessageSink set_message_sink(MessageSink sink) {
 }
 
 void send_message(Severity severity, std::string_view text) {
+  std::string prefixed;
+  if (const int rank = detail::speaking_rank(); rank != 0) {
+    if (severity == Severity::info) return;
+    text = prefixed = "[rank " + std::to_string(rank) + "] " + std::string(text);
+  }
   const std::scoped_lock lock(shared_sink().mutex);
   if (shared_sink().sink) {
     shared_sink().sink(severity, text);
@@ -44,6 +49,11 @@ void send_message(Severity severity, std::string_view text) {
 bool detail::uses_default_sink() {
   const std::scoped_lock lock(shared_sink().mutex);
   return !shared_sink().sink;
+}
+
+int& detail::speaking_rank() {
+  thread_local int rank = 0;
+  return rank;
 }
 
 }  // namespace fulgur

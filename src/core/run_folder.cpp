@@ -48,8 +48,14 @@ bool RunFolder::adopt(const fs::path& folder) {
   return true;
 }
 
+void RunFolder::mirror(const fs::path& folder) {
+  path_ = folder;
+  mirrors_ = true;
+}
+
 const fs::path& RunFolder::claim() {
   if (!path_.empty()) return path_;
+  if (mirrors_) fail("run_dir: this run has no folder yet, and only rank 0 can make one");
   make_folders(logs_);
   const std::vector<fs::path> taken = existing();
   // Only one of several jobs can create a folder; the others move on to the next number.

@@ -17,6 +17,8 @@ class RunFolder {
   std::vector<std::filesystem::path> existing() const;
   /// Goes on in a folder that exists; false if another run holds it.
   bool adopt(const std::filesystem::path& folder);
+  /// For the ranks that use rank 0's folder, and never make one. The path may be empty.
+  void mirror(const std::filesystem::path& folder);
   /// The folder, which the first call creates unless one was adopted.
   const std::filesystem::path& claim();
   /// The folder, or an empty path if nobody needed one.
@@ -27,6 +29,7 @@ class RunFolder {
   std::filesystem::path logs_;
   std::filesystem::path path_;
   std::optional<File> lock_;
+  bool mirrors_ = false;
 };
 
 }  // namespace fulgur::detail

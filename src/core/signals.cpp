@@ -92,6 +92,10 @@ SignalScope::~SignalScope() { close(); }
 
 int SignalScope::pending() const { return open_ ? held_signal.load(std::memory_order_relaxed) : 0; }
 
+void SignalScope::adopt(int signal) const {
+  if (int none = 0; open_) held_signal.compare_exchange_strong(none, signal);
+}
+
 int SignalScope::close() {
   if (!std::exchange(open_, false)) return 0;
   thread_holds_signals = false;

@@ -13,6 +13,8 @@ class SignalScope {
 
   /// The signal that is being held back, or 0.
   int pending() const;
+  /// Holds a signal that another rank got, as if it had come here.
+  void adopt(int signal) const;
   /// Ends the scope early. With a signal pending, it waits for all other scopes to end, and
   /// returns that signal if the process is still alive then; otherwise 0.
   int close();

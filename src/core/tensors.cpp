@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstdlib>
+
 namespace fulgur::detail {
 
 std::string describe(const torch::Tensor& tensor) {
@@ -52,6 +54,11 @@ Tree detached(const Tree& tree) {
   return tree.map([](const torch::Tensor& tensor) {
     return tensor.requires_grad() ? tensor.detach() : tensor;
   });
+}
+
+bool reads_are_deferred(torch::Device device) {
+  const char* forced = std::getenv("FULGUR_DEFER_READS");
+  return !device.is_cpu() || (forced && std::string_view(forced) == "1");
 }
 
 }  // namespace fulgur::detail

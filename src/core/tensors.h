@@ -24,4 +24,8 @@ void overwrite(const torch::Tensor& target, const torch::Tensor& values);
 /// The tree without autograd history; the tensors' memory is shared.
 Tree detached(const Tree& tree);
 
+/// Whether reading a value from the device would make the host wait, and so is put off. With
+/// FULGUR_DEFER_READS=1 the CPU counts too, which lets that logic be tested without a GPU.
+bool reads_are_deferred(torch::Device device);
+
 }  // namespace fulgur::detail

@@ -16,10 +16,16 @@ namespace {
 /// No sample has this key, so the order is unrelated to every sample's own draws.
 constexpr uint64_t order_key = ~uint64_t{0};
 
+int64_t sharing_ranks(const DataLoaderOptions& options, const PassPlan& plan) {
+  return options.shard ? plan.world_size : 1;
+}
+
+/// Rounds of one batch on every rank, so that the ranks together do what one process would.
 int64_t count_batches(int64_t num_samples, const DataLoaderOptions& options, const PassPlan& plan) {
   const int64_t left = std::max<int64_t>(num_samples - plan.samples_done, 0);
-  const bool has_short_batch = !options.drop_last && left % options.batch_size != 0;
-  const int64_t all = plan.batches_done + (left / options.batch_size) + (has_short_batch ? 1 : 0);
+  const int64_t round = options.batch_size * sharing_ranks(options, plan);
+  const bool has_short_round = !options.drop_last && left % round != 0;
+  const int64_t all = plan.batches_done + (left / round) + (has_short_round ? 1 : 0);
   return plan.limit.apply(all).value_or(all);
 }
 
@@ -42,21 +48,35 @@ class DatasetPass final : public Pass {
 
   std::optional<int64_t> num_batches() const override { return num_batches_; }
 
+  int64_t samples_per_round() const override {
+    return source_.options().batch_size * sharing_ranks(source_.options(), plan_);
+  }
+
  private:
   std::optional<SizedBatch> fetch(int64_t number) const {
     const int64_t batches_left = num_batches_ - plan_.batches_done - number;
     if (batches_left <= 0) return std::nullopt;
-    const int64_t batch_size = source_.options().batch_size;
-    const int64_t first = plan_.samples_done + (number * batch_size);
-    const int64_t size = std::min(batch_size, std::ssize(order_) - first);
+    const DataLoaderOptions& options = source_.options();
+    const int64_t rank = options.shard ? plan_.rank : 0;
+    // Predictions are dealt out by whole batches, which go back in order whatever their shape.
+    const bool by_batch = plan_.stage == Stage::predict;
+    const int64_t first = plan_.samples_done + (number * samples_per_round()) +
+                          (by_batch ? rank * options.batch_size : rank);
+    const int64_t stride = by_batch ? 1 : sharing_ranks(options, plan_);
+    const int64_t size =
+        std::min(options.batch_size, (std::ssize(order_) - first + stride - 1) / stride);
+    if (size <= 0) return std::nullopt;
 
+    std::vector<int64_t> indices(size);
     // A sampler may draw one sample twice, and each draw deserves its own augmentation.
-    std::vector<int64_t> positions(source_.options().sampler ? size : 0);
-    std::iota(positions.begin(), positions.end(), first);
+    std::vector<int64_t> positions(options.sampler ? size : 0);
+    for (int64_t i = 0; i < size; ++i) {
+      indices[i] = order_[first + (i * stride)];
+      if (options.sampler) positions[i] = first + (i * stride);
+    }
+    const Batch batch = source_.fetch(plan_, indices, positions);
     return SizedBatch{
-        .batch = source_.fetch(plan_, std::span(order_).subspan(first, size), positions),
-        .size = size,
-        .last = batches_left == 1};
+        .batch = plan_.pin_memory ? pinned(batch) : batch, .size = size, .last = batches_left == 1};
   }
 
   const DatasetSource& source_;

@@ -32,4 +32,10 @@ void fail_empty(const Source& source, const PassPlan& plan) {
        source.explain_emptiness());
 }
 
+Batch pinned(const Batch& batch) {
+  return batch.map([](const torch::Tensor& tensor) {
+    return tensor.is_cpu() && tensor.layout() == at::kStrided ? tensor.pin_memory() : tensor;
+  });
+}
+
 }  // namespace fulgur::detail

@@ -19,7 +19,10 @@ struct PassPlan {
   size_t loader_idx = 0;
   Limit limit = Limit::all();
   bool repeat_first_epoch =
-      false;                 ///< For overfit_batches: the same, unshuffled batches each time.
+      false;  ///< For overfit_batches: the same, unshuffled batches each time.
+  int rank = 0;
+  int world_size = 1;
+  bool pin_memory = false;
   int64_t batches_done = 0;  ///< With samples_done, where a resumed pass takes up.
   int64_t samples_done = 0;
   State read_ahead{};  ///< Of a resumed stream: what Pass::save had in hand.
@@ -36,6 +39,8 @@ class Pass {
   virtual std::optional<SizedBatch> next() = 0;
   /// The most batches that the epoch will have had, if known.
   virtual std::optional<int64_t> num_batches() const = 0;
+  /// How far a full batch on every rank advances in the epoch's order.
+  virtual int64_t samples_per_round() const { return 0; }
   /// What a resume needs beyond the cursor: a stream's state, and what was read from it ahead.
   virtual State save() { return {}; }
 };
@@ -67,5 +72,8 @@ class Source {
 
 /// Throws the error for a loader without batches.
 [[noreturn]] void fail_empty(const Source& source, const PassPlan& plan);
+
+/// The batch in memory that a GPU can copy from without the host waiting.
+Batch pinned(const Batch& batch);
 
 }  // namespace fulgur::detail

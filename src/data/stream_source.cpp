@@ -81,7 +81,8 @@ class StreamPass final : public Pass {
 
   std::optional<SizedBatch> read() {
     if (ended_ || at_limit()) return std::nullopt;
-    Sample sample(derive_seed(plan_.pass_seed(), batches_read_), plan_.epoch);
+    Sample sample(derive_seed(plan_.pass_seed(), (batches_read_ * plan_.world_size) + plan_.rank),
+                  plan_.epoch);
     SizedBatch drawn =
         options_.collate ? read_and_collate(stream_, options_.batch_size, sample, options_.collate)
                          : stream_.next_batch(options_.batch_size, sample);
@@ -93,6 +94,7 @@ class StreamPass final : public Pass {
       ended_ = true;
       return std::nullopt;
     }
+    if (plan_.pin_memory) drawn.batch = pinned(drawn.batch);
     ++batches_read_;
     ended_ = drawn.last = drawn.last || at_limit();
     return drawn;

@@ -16,14 +16,14 @@ int64_t Context::global_step() const { return run_.global_step; }
 std::optional<int64_t> Context::num_batches() const { return run_.num_batches; }
 std::optional<int64_t> Context::max_epochs() const { return run_.limits.max_epochs; }
 std::optional<int64_t> Context::max_steps() const { return run_.limits.max_steps; }
-int Context::rank() const { return 0; }
-int Context::world_size() const { return 1; }
+int Context::rank() const { return run_.group->rank(); }
+int Context::world_size() const { return run_.group->size(); }
 torch::Device Context::device() const { return run_.device; }
 Module& Context::module() const { return run_.module; }
 size_t Context::num_optimizers() const { return run_.optimizers.size(); }
 std::filesystem::path Context::run_dir() const { return run_.folder.claim(); }
-Metrics Context::metrics() const { return run_.visible_metrics->all(); }
-Metrics Context::progress_bar_metrics() const { return run_.visible_metrics->on_bar(); }
+Metrics Context::metrics() const { return run_.settled_metrics().all(); }
+Metrics Context::progress_bar_metrics() const { return run_.settled_metrics().on_bar(); }
 Throughput Context::throughput() const { return run_.clock.reading(); }
 void Context::request_stop() { run_.stop_requested = true; }
 
@@ -75,7 +75,12 @@ void Context::log(std::string_view name, const torch::Tensor& value, LogOptions 
     detail::fail("log(\"{}\"): needs a single number, but got {}; reduce it first, as with mean()",
                  name, detail::describe(value));
   }
-  log_number(name, detail::read_number(value), options);
+  if (run_.defers_reads && value.device() == run_.device && span_ == detail::Span::batch) {
+    run_.visible_metrics->log_later(name, value, options,
+                                    {.stage = run_.stage, .span = *span_, .loader = log_loader_});
+  } else {
+    log_number(name, detail::read_number(value), options);
+  }
 }
 
 void Context::log_number(std::string_view name, double value, const LogOptions& options) {

@@ -50,7 +50,7 @@ OptimizerStep::OptimizerStep(detail::Run& run, size_t optimizer_idx)
 MetricsReady::MetricsReady(detail::Run& run, bool ends_epoch)
     : Context(run, std::nullopt), ends_epoch_(ends_epoch) {}
 
-Metrics MetricsReady::fresh() const { return run().visible_metrics->fresh(); }
+Metrics MetricsReady::fresh() const { return run().settled_metrics().fresh(); }
 
 bool MetricsReady::all_loops_ran() const {
   if (!fitting()) return ends_epoch_;

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "checkpoint/background_writer.h"
+#include "core/process_group.h"
 #include "core/run_folder.h"
 #include "fulgur/core/error.h"
+#include "fulgur/core/precision.h"
 #include "fulgur/hooks/logger.h"
 #include "fulgur/hooks/module.h"
 #include "metrics/metric_store.h"
@@ -27,7 +29,7 @@ enum class Next { begin_epoch, train, validate, end_epoch };
 struct Cursor {
   Next next = Next::begin_epoch;
   int64_t epoch = 0;
-  int64_t batches = 0;  ///< Within the epoch, as is `samples`.
+  int64_t batches = 0;  ///< Within the epoch, as is `samples`, which counts for all ranks.
   int64_t samples = 0;
   bool out_of_batches = false;
   int64_t validated_at = -1;  ///< The global step of the latest validation.
@@ -56,6 +58,9 @@ struct Run {
   std::vector<Logger*> loggers;
   std::vector<ManagedOptimizer> optimizers;
   torch::Device device = at::kCPU;
+  Precision precision = Precision::float32;
+  bool defers_reads = false;
+  ProcessGroup* group = &ProcessGroup::alone();
   uint64_t seed = 0;
   RunFolder folder;
   Stateful* data = nullptr;  ///< The DataModule.
@@ -83,7 +88,13 @@ struct Run {
   Seconds time_before{};  ///< What earlier calls used of max_time.
 
   Seconds time_used() const { return time_before + (std::chrono::steady_clock::now() - started); }
+  MetricStore& settled_metrics() const {
+    visible_metrics->settle();
+    return *visible_metrics;
+  }
   ManagedOptimizer& optimizer(size_t index);
+  /// The batch on the run's device and in its precision.
+  Batch placed(const Batch& batch) const;
 };
 
 struct BatchInfo {
@@ -99,7 +110,7 @@ class ManualDriver {
  public:
   virtual ~ManualDriver() = default;
   virtual void backward(const BatchInfo& batch, const torch::Tensor& loss,
-                        const BackwardOptions& options) = 0;
+                        const BackwardOptions& options, double weight) = 0;
   virtual void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure) = 0;
 };
 

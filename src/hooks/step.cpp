@@ -66,7 +66,7 @@ void Step::backward(const torch::Tensor& loss, BackwardOptions options) {
         "= 0}})",
         num_optimizers());
   }
-  manual.backward(info(), loss, options);
+  manual.backward(info(), loss, options, state_.loss_weight.value_or(batch_size()));
 }
 
 void Step::optimizer_step(size_t optimizer_idx) { optimizer_step(optimizer_idx, nullptr); }

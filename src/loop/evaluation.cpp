@@ -6,6 +6,8 @@
 #include "core/scoped_value.h"
 #include "core/tensors.h"
 #include "hooks/module_state.h"
+#include "loop/agreement.h"
+#include "loop/autocast.h"
 #include "loop/notify.h"
 
 namespace fulgur::detail {
@@ -50,6 +52,7 @@ std::optional<Phase> timed(const Run& run, Phase phase) {
 
 Output run_step(Run& run, const StageCalls& calls, const BatchInfo& batch) {
   const WorkClock::Scope stepping(run.clock, timed(run, Phase::step));
+  const Autocast mixed(run, true);
   StepState state;
   Step step(run, batch, state);
   Output output = (run.module.*calls.step)(batch.batch, step);
@@ -79,7 +82,10 @@ bool evaluate_loader(Run& run, const Loaders& loaders, const PassPlan& plan,
   const ScopedValue length(run.num_batches, pass->num_batches());
   for (int64_t index = 0;; ++index) {
     const std::optional<SizedBatch> drawn = draw(run, *pass, run.entry != Stage::fit);
-    if (!drawn && index == 0) fail_empty(source, plan);
+    // A rank's share of a small dataset may well be empty.
+    const bool must_have_batches =
+        !run.group->is_shared() || (source.options().shard && pass->num_batches() == 0);
+    if (!drawn && index == 0 && must_have_batches) fail_empty(source, plan);
     if (!drawn) return true;
     if (run.stop_token.stop_requested()) return false;
     Output output = evaluate_batch(run, {.batch = drawn->batch,
@@ -109,21 +115,19 @@ Evaluated evaluate_up_to(Run& run, Stage stage, const Loaders& loaders, Limit li
   notify(run, calls.start, {run, Span::run});
   notify(run, calls.epoch_start, {run, Span::epoch});
   for (size_t i = 0; i < loaders.size() && result.finished; ++i) {
-    PassPlan plan{.seed = run.seed,
-                  .epoch = run.cursor.epoch,
-                  .stage = stage,
-                  .loader_idx = i,
-                  .limit = limit};
+    PassPlan plan = plan_for(run, stage, limit);
+    plan.loader_idx = i;
     if (most_batches) {
       const int64_t allowed = source_of(loaders[i]).num_batches(plan).value_or(*most_batches);
       plan.limit = Limit::batches(std::min(allowed, *most_batches));
     }
     result.finished = evaluate_loader(run, loaders, plan, keep ? &result.outputs[i] : nullptr);
   }
+  result.finished = !on_any_rank(run, !result.finished);
   // Figures of part of the data would pass for those of all of it.
   if (result.finished) {
-    run.visible_metrics->end_epoch(stage);
-    notify(run, calls.epoch_end, {run, keep ? &result.outputs : nullptr});
+    publish_epoch(run);
+    notify_epoch_end(run, calls.epoch_end, {run, keep ? &result.outputs : nullptr});
     report_epoch(run);
   }
   notify(run, calls.end, {run, Span::run});

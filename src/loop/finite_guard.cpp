@@ -1,5 +1,7 @@
 #include "loop/finite_guard.h"
 
+#include <ATen/ATen.h>
+
 #include <bit>
 #include <cmath>
 
@@ -9,19 +11,50 @@
 
 namespace fulgur::detail {
 
+namespace {
+
+constexpr int64_t steps_between_looks = 128;
+constexpr std::string_view advice =
+    "check the data and the learning rate, or set on_non_finite = NonFinite::skip";
+
+}  // namespace
+
+// Under float16 the forward pass can overflow too, and an overflow is never an error.
+FiniteGuard::FiniteGuard(Run& run, NonFinite policy)
+    : run_(run), policy_(run.precision == Precision::float16_mixed ? NonFinite::skip : policy) {
+  if (!run.defers_reads || policy_ != NonFinite::error) return;
+  gate_ = at::zeros({}, at::TensorOptions(run.device).dtype(at::kFloat));
+  windows_since_shut_ = at::zeros_like(gate_);
+}
+
+void FiniteGuard::shut_gate_unless_finite(const torch::Tensor& values) {
+  gate_.masked_fill_(at::isfinite(values.detach()).all().logical_not().to(gate_.device()), 1);
+}
+
+void FiniteGuard::settle() {
+  if (!gate_.defined() || read_number(gate_) == 0) return;
+  fail(
+      "fit: the loss or a gradient is not finite at step {}, and nothing was applied from there "
+      "on; {}",
+      run_.global_step - std::llround(read_number(windows_since_shut_)), advice);
+}
+
 void FiniteGuard::begin_window() {
   dropped_ = false;
+  if (run_.global_step % steps_between_looks == 0) settle();
   if (policy_ != NonFinite::skip) return;
   buffers_and_copies_.clear();
   for (const torch::Tensor& buffer : run_.module.buffers()) {
     buffers_and_copies_.emplace_back(buffer, buffer.detach().clone());
   }
-  sums_ = run_.metrics.sums();
+  sums_ = run_.settled_metrics().sums();
 }
 
 bool FiniteGuard::accepts(const torch::Tensor& loss) {
   if (dropped_) return false;
-  if (const double value = read_number(loss); !std::isfinite(value)) {
+  if (gate_.defined()) {
+    shut_gate_unless_finite(loss);
+  } else if (const double value = read_number(loss); !std::isfinite(value)) {
     reject(fmt::format("the loss is not finite ({})", std::isnan(value) ? "NaN" : "infinite"));
   }
   return !dropped_;
@@ -29,7 +62,16 @@ bool FiniteGuard::accepts(const torch::Tensor& loss) {
 
 bool FiniteGuard::accepts(Parameters parameters) {
   if (dropped_) return false;
-  if (const torch::Tensor* parameter = find_non_finite_gradient(parameters)) {
+  if (gate_.defined()) {
+    std::vector<torch::Tensor> gradients;
+    for (const torch::Tensor& parameter : parameters) {
+      const torch::Tensor& gradient = parameter.grad();
+      if (gradient.defined() && gradient.numel() > 0)
+        gradients.push_back(gradient.is_sparse() ? gradient._values() : gradient);
+    }
+    if (!gradients.empty())
+      shut_gate_unless_finite(at::stack(at::_foreach_norm(gradients, INFINITY)));
+  } else if (const torch::Tensor* parameter = find_non_finite_gradient(parameters)) {
     reject(
         fmt::format("the gradient of {} is not finite", parameter_name(run_.module, *parameter)));
   }
@@ -40,10 +82,7 @@ void FiniteGuard::reject(const std::string& cause) {
   const std::string where = fmt::format("at step {} (epoch {}, batch {})", run_.global_step.load(),
                                         run_.cursor.epoch, run_.cursor.batches);
   if (policy_ == NonFinite::error) {
-    fail(
-        "fit: {} {}, and was not applied; check the data and the learning rate, or set "
-        "on_non_finite = NonFinite::skip",
-        cause, where);
+    fail("fit: {} {}, and was not applied; {}", cause, where, advice);
   }
   dropped_ = true;
   // Ever more rarely, so that a run which has diverged does not flood its log.
@@ -53,6 +92,7 @@ void FiniteGuard::reject(const std::string& cause) {
 }
 
 void FiniteGuard::end_window() {
+  if (gate_.defined()) windows_since_shut_ += gate_;
   if (!dropped_) return;
   const torch::NoGradGuard no_grad;
   for (auto& [buffer, copy] : buffers_and_copies_) {
@@ -62,7 +102,7 @@ void FiniteGuard::end_window() {
       buffer.set_data(copy);
     }
   }
-  run_.metrics.rewind(sums_);
+  run_.settled_metrics().rewind(sums_);
 }
 
 }  // namespace fulgur::detail

@@ -10,9 +10,12 @@
 namespace fulgur::detail {
 
 /// Keeps NaN and infinity away from the weights, one accumulation window at a time.
+///
+/// On a GPU, looking would make the host wait. There a flag on the device shuts off all further
+/// optimizer steps, and the error comes when the flag is next read.
 class FiniteGuard {
  public:
-  FiniteGuard(Run& run, NonFinite policy) : run_(run), policy_(policy) {}
+  FiniteGuard(Run& run, NonFinite policy);
 
   void begin_window();
   /// Each is false once the window is dropped, and throws under NonFinite::error.
@@ -21,8 +24,17 @@ class FiniteGuard {
   /// Undoes what a dropped window did to buffers and to the epoch's sums.
   void end_window();
 
+  bool dropped() const { return dropped_; }
+  /// Another rank has dropped the window.
+  void drop() { dropped_ = true; }
+  /// The flag for ManagedOptimizer::step; undefined where the guard decides at once.
+  const torch::Tensor& gate() const { return gate_; }
+  /// Reads the flag, and throws if it is set.
+  void settle();
+
  private:
   void reject(const std::string& cause);
+  void shut_gate_unless_finite(const torch::Tensor& values);
 
   Run& run_;
   NonFinite policy_;
@@ -30,6 +42,8 @@ class FiniteGuard {
   int64_t windows_dropped_ = 0;
   std::vector<std::pair<torch::Tensor, torch::Tensor>> buffers_and_copies_;
   std::vector<Reduction> sums_;
+  torch::Tensor gate_;
+  torch::Tensor windows_since_shut_;
 };
 
 }  // namespace fulgur::detail

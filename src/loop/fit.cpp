@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "hooks/module_state.h"
+#include "loop/agreement.h"
 #include "loop/evaluation.h"
 #include "loop/notify.h"
 #include "loop/saving.h"
@@ -29,15 +30,17 @@ void announce_first_batch(Fit& fit, const SizedBatch& drawn) {
 
 void train_batch(Fit& fit, const SizedBatch& drawn, bool closes_window) {
   Run& run = fit.run;
+  WindowEnd end{.had_batch = true, .has_more = !drawn.last};
+  run.cursor.out_of_batches = drawn.last;
   const BatchInfo batch{.batch = drawn.batch, .index = run.cursor.batches, .size = drawn.size};
   const auto samples = static_cast<double>(batch.size);
 
   notify(run, &Hooks::on_train_batch_start, {run, batch});
   run.metrics.weigh(samples);
-  fit.optimization->run_batch(batch, closes_window, fit.batch_outputs);
+  fit.optimization->run_batch(batch, closes_window ? &end : nullptr, fit.batch_outputs);
 
+  run.cursor.out_of_batches = !end.has_more;
   ++run.cursor.batches;
-  run.cursor.samples += batch.size;
   if (closes_window) ++run.global_step;
   run.clock.finish_batch(batch.size);
 
@@ -50,10 +53,18 @@ void train_batch(Fit& fit, const SizedBatch& drawn, bool closes_window) {
   report_batch(run, closes_window && run.global_step % fit.settings.log_every_steps == 0);
 }
 
+/// This rank's data has ended; the window may have batches all the same, here or elsewhere.
 void close_short_window(Fit& fit, int64_t last_batch_size) {
   Run& run = fit.run;
-  fit.optimization->close_window();
+  WindowEnd end{.had_batch = last_batch_size > 0};
+  if (end.had_batch || run.group->is_shared()) fit.optimization->close_window(end);
+  run.cursor.out_of_batches = !end.has_more;
+  if (!end.had_batch) {
+    if (run.cursor.batches == 0) fail_empty(source_of(fit.train), training_plan(fit));
+    return;
+  }
   run.metrics.weigh(static_cast<double>(last_batch_size));
+  if (last_batch_size == 0) ++run.cursor.batches;
   report_batch(run, ++run.global_step % fit.settings.log_every_steps == 0);
 }
 
@@ -83,32 +94,40 @@ void train_window(Fit& fit) {
   }
 
   fit.optimization->begin_window();
-  int64_t last_batch_size = 0;
-  for (int64_t done = 0; done < fit.settings.accumulate_batches && !cursor.out_of_batches; ++done) {
+  const int64_t window = fit.settings.accumulate_batches;
+  const int64_t batches_before = cursor.batches;
+  for (int64_t done = 1, last_batch_size = 0;; ++done) {
     const std::optional<SizedBatch> drawn = draw(run, *fit.pass, /*timed=*/true);
-    cursor.out_of_batches = !drawn || drawn->last;
-    if (drawn) {
-      if (fit.before_first_batch) announce_first_batch(fit, *drawn);
-      last_batch_size = drawn->size;
-      train_batch(fit, *drawn, drawn->last || done + 1 == fit.settings.accumulate_batches);
-    } else if (cursor.batches == 0) {
-      fail_empty(source_of(fit.train), training_plan(fit));
-    } else if (done > 0) {
+    if (!drawn) {
       close_short_window(fit, last_batch_size);
+      break;
     }
+    if (fit.before_first_batch) announce_first_batch(fit, *drawn);
+    last_batch_size = drawn->size;
+    const bool closes_window = drawn->last || done == window;
+    train_batch(fit, *drawn, closes_window);
+    if (closes_window) break;
   }
+  share_buffers(run);
 
-  if (cursor.out_of_batches) fit.pass.reset();
+  if (cursor.out_of_batches) {
+    fit.pass.reset();
+  } else {
+    // The same on every rank, also on one that has run out.
+    cursor.batches = batches_before + window;
+    cursor.samples += window * fit.pass->samples_per_round();
+  }
   cursor.next = validation_is_due(fit) ? Next::validate : after_validation(cursor);
 }
 
 void validate(Fit& fit) {
   Run& run = fit.run;
+  fit.optimization->settle();
   if (run.validates) {
     // A cancelled validation is taken back, so that a resumed run makes it once, whole.
     const State before = run.stop_token.stop_possible() ? capture_hooks(run).clone() : State();
     if (!evaluate(run, Stage::validate, fit.validation, fit.settings.val_limit).finished) {
-      restore_hooks(run, before);
+      if (!before.empty()) restore_hooks(run, before);
       return;
     }
     run.cursor.validated_at = run.global_step;
@@ -119,9 +138,10 @@ void validate(Fit& fit) {
 /// The epoch's figures and hooks, for all of it or for the part done.
 void sum_up_epoch(Fit& fit) {
   Run& run = fit.run;
-  run.metrics.end_epoch(Stage::fit);
-  notify(run, &Hooks::on_train_epoch_end,
-         {run, run.module.module_options().keep_outputs ? &fit.kept_outputs : nullptr});
+  fit.optimization->settle();
+  publish_epoch(run);
+  notify_epoch_end(run, &Hooks::on_train_epoch_end,
+                   {run, run.module.module_options().keep_outputs ? &fit.kept_outputs : nullptr});
   report_epoch(run);
 }
 
@@ -133,15 +153,26 @@ void end_epoch(Fit& fit) {
   run.cursor = {.epoch = run.cursor.epoch + 1, .validated_at = run.cursor.validated_at};
 }
 
-std::optional<StopReason> interruption(const Fit& fit) {
-  if (fit.signals && fit.signals->pending() != 0) return StopReason::signal;
-  if (fit.run.stop_token.stop_requested()) return StopReason::cancelled;
-  return std::nullopt;
+Wishes gather_wishes(const Fit& fit) {
+  Run& run = fit.run;
+  run.writer.check();
+  const Wishes wishes =
+      agree(run, {.signal = fit.signals ? fit.signals->pending() : 0,
+                  .cancelled = run.stop_token.stop_requested(),
+                  .stop = run.stop_requested,
+                  .out_of_time = run.limits.max_time && run.time_used() >= *run.limits.max_time,
+                  .save = run.writer.has_requests()});
+  if (wishes.signal != 0 && fit.signals) fit.signals->adopt(wishes.signal);
+  return wishes;
 }
 
-std::optional<StopReason> reason_to_stop(const Fit& fit) {
-  const Run& run = fit.run;
-  if (const auto reason = interruption(fit)) return reason;
+std::optional<StopReason> interruption(const Wishes& wishes) {
+  if (wishes.signal != 0) return StopReason::signal;
+  return wishes.cancelled ? std::optional(StopReason::cancelled) : std::nullopt;
+}
+
+std::optional<StopReason> reason_to_stop(const Run& run, const Wishes& wishes) {
+  if (const auto reason = interruption(wishes)) return reason;
   // A validation or an epoch's end that is due belongs to the work already done.
   if (run.cursor.next == Next::validate || run.cursor.next == Next::end_epoch) return std::nullopt;
 
@@ -152,11 +183,10 @@ std::optional<StopReason> reason_to_stop(const Fit& fit) {
       run.cursor.epoch >= limits.max_epochs.value_or(default_max_epochs)) {
     return StopReason::max_epochs;
   }
-  if (run.stop_requested && run.cursor.epoch >= limits.min_epochs &&
-      run.global_step >= limits.min_steps) {
+  if (wishes.stop && run.cursor.epoch >= limits.min_epochs && run.global_step >= limits.min_steps) {
     return StopReason::requested;
   }
-  if (limits.max_time && run.time_used() >= *limits.max_time) return StopReason::max_time;
+  if (wishes.out_of_time) return StopReason::max_time;
   return std::nullopt;
 }
 
@@ -165,15 +195,16 @@ void wrap_up(Fit& fit) {
   Run& run = fit.run;
   run.wrapped_up = true;
   if (run.cursor.batches > 0 && run.cursor.validated_at != run.global_step) validate(fit);
-  if (!interruption(fit)) sum_up_epoch(fit);
+  if (!interruption(gather_wishes(fit))) sum_up_epoch(fit);
 }
 
 StopReason run_to_a_stop(Fit& fit) {
   const WorkClock::Scope in_hooks(fit.run.clock, Phase::hooks);
   while (true) {
     // The safe point. A stop goes first here only so that its save shares the snapshot.
-    if (const auto reason = reason_to_stop(fit)) return *reason;
-    save_if_requested(fit);
+    const Wishes wishes = gather_wishes(fit);
+    if (const auto reason = reason_to_stop(fit.run, wishes)) return *reason;
+    if (wishes.save) save_requested(fit);
     switch (fit.run.cursor.next) {
       case Next::begin_epoch:
         begin_epoch(fit);
@@ -193,14 +224,17 @@ StopReason run_to_a_stop(Fit& fit) {
 
 void stop(Fit& fit, StopReason reason, bool was_over_already) {
   Run& run = fit.run;
+  fit.optimization->settle();
   if (!was_over_already) notify(run, &Hooks::on_before_stop, {run, reason});
   save_if_requested(fit);
   if (fit.at_last_safe_point) fit.at_last_safe_point();
   fit.pass.reset();
 
-  if (!was_over_already && !interruption(fit) && run.cursor.next == Next::train) wrap_up(fit);
+  if (!was_over_already && !interruption(gather_wishes(fit)) && run.cursor.next == Next::train)
+    wrap_up(fit);
   save_if_requested(fit);
   run.writer.finish();
+  run.group->barrier();
 }
 
 }  // namespace
@@ -209,17 +243,23 @@ StopReason train(Fit& fit) {
   Run& run = fit.run;
   notify(run, &Hooks::on_train_start, {run, Span::run});
   fit.flags_at_start = module_flags(run.module);
-  if (fit.after_start_hooks) std::exchange(fit.after_start_hooks, nullptr)();
+  if (fit.after_start_hooks) {
+    std::exchange(fit.after_start_hooks, nullptr)();
+  } else {
+    separate_random_streams(run);
+  }
   run.started = std::chrono::steady_clock::now();
   run.first_step = run.global_step;
 
-  const std::optional<StopReason> at_once = run.origin ? reason_to_stop(fit) : std::nullopt;
-  if (at_once && !interruption(fit)) {
+  const std::optional<StopReason> at_once =
+      run.origin ? reason_to_stop(run, gather_wishes(fit)) : std::nullopt;
+  if (at_once && at_once != StopReason::signal && at_once != StopReason::cancelled) {
     inform("fit: restored at step {}, where the run is over; nothing is left to train",
            run.first_step);
   }
   const StopReason reason = at_once ? *at_once : run_to_a_stop(fit);
   stop(fit, reason, at_once.has_value());
+  rejoin_random_streams(run);
   notify(run, &Hooks::on_train_end, {run, Span::run});
   return reason;
 }

@@ -17,6 +17,9 @@ void report_epoch(Run& run) {
 
 void send_row(Run& run, bool step_values) {
   if (run.loggers.empty()) return;
+  // An evaluation offers a row after each batch, which is seldom worth waiting for the device.
+  if (!step_values || run.stage == Stage::fit || run.metrics.holds_back_step_values())
+    run.metrics.settle();
   const Metrics values = run.metrics.take_row(run.stage, step_values);
   if (values.empty()) return;
   LogRow row(run, values);
@@ -26,11 +29,18 @@ void send_row(Run& run, bool step_values) {
 std::optional<SizedBatch> draw(Run& run, Pass& pass, bool timed) {
   const WorkClock::Scope waiting(run.clock, timed ? std::optional(Phase::data) : std::nullopt);
   std::optional<SizedBatch> drawn = pass.next();
-  if (drawn && !run.device.is_cpu()) {
-    drawn->batch =
-        drawn->batch.map([&](const torch::Tensor& tensor) { return tensor.to(run.device); });
-  }
+  if (drawn) drawn->batch = run.placed(drawn->batch);
   return drawn;
+}
+
+PassPlan plan_for(const Run& run, Stage stage, Limit limit) {
+  return {.seed = run.seed,
+          .epoch = run.cursor.epoch,
+          .stage = stage,
+          .limit = limit,
+          .rank = run.group->rank(),
+          .world_size = run.group->size(),
+          .pin_memory = run.device.is_cuda()};
 }
 
 }  // namespace fulgur::detail

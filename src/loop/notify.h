@@ -25,4 +25,7 @@ void send_row(Run& run, bool step_values);
 /// The pass's next batch, on the run's device, with the wait on the clock if `timed`.
 std::optional<SizedBatch> draw(Run& run, Pass& pass, bool timed);
 
+/// This rank's whole pass over a stage's first loader, in the current epoch.
+PassPlan plan_for(const Run& run, Stage stage, Limit limit);
+
 }  // namespace fulgur::detail

@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "loop/evaluation.h"
 #include "loop/fit.h"
+#include "loop/notify.h"
 
 namespace fulgur::detail {
 
@@ -30,7 +31,7 @@ int64_t estimate_steps(const Fit& fit) {
 
 void check_loader(const DataLoader& loader, const PassPlan& plan) {
   const Source& source = source_of(loader);
-  if (source.is_empty_for_good()) fail_empty(source, plan);
+  if (source.is_empty_for_good() && source.options().shard) fail_empty(source, plan);
   // Throws for a limit that this loader cannot have. A sampler may need data that hooks supply.
   if (!source.options().sampler) source.num_batches(plan);
 }
@@ -38,13 +39,11 @@ void check_loader(const DataLoader& loader, const PassPlan& plan) {
 }  // namespace
 
 PassPlan training_plan(const Fit& fit) {
-  const Cursor& cursor = fit.run.cursor;
-  return {.seed = fit.run.seed,
-          .epoch = cursor.epoch,
-          .limit = fit.settings.train_limit,
-          .repeat_first_epoch = fit.settings.overfit,
-          .batches_done = cursor.batches,
-          .samples_done = cursor.samples};
+  PassPlan plan = plan_for(fit.run, Stage::fit, fit.settings.train_limit);
+  plan.repeat_first_epoch = fit.settings.overfit;
+  plan.batches_done = fit.run.cursor.batches;
+  plan.samples_done = fit.run.cursor.samples;
+  return plan;
 }
 
 std::vector<ManagedOptimizer> make_optimizers(const Fit& fit) {
@@ -80,7 +79,7 @@ void prepare(Fit& fit) {
   }
   prepare_optimization(fit);
 
-  if (!run.module.is_training()) {
+  if (!run.module.is_training() && run.group->rank() == 0) {
     warn(
         "fit: the module is in eval mode and stays in it; call train() first if that is not meant");
   }

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "core/random.h"
 #include "hooks/module_state.h"
+#include "loop/agreement.h"
 #include "loop/saving.h"
 
 namespace fulgur::detail {
@@ -99,11 +100,9 @@ void restore_streams(Fit& fit, const State& saved) {
   }
 }
 
-void restore_rank(Fit& fit, const State& rank) {
+/// What a rank of the saved run had gathered. With fewer ranks now, one takes over that of several.
+void absorb_rank(Fit& fit, const State& rank) {
   Run& run = fit.run;
-  run.metrics.load(rank.get<State>("metrics"));
-  restore_streams(fit, rank.get<State>("streams"));
-
   const auto outputs = rank.get<Tree>("outputs");
   for (size_t i = 0; i < std::min(outputs.num_children(), fit.kept_outputs.size()); ++i) {
     for (size_t batch = 0; batch < outputs[i].num_children(); ++batch) {
@@ -115,12 +114,47 @@ void restore_rank(Fit& fit, const State& rank) {
   for (const auto& named : run.module.named_parameters()) {
     if (!gradients.contains(named.key())) continue;
     const torch::Tensor& parameter = named.value();
-    parameter.mutable_grad() =
+    const auto gradient =
         gradients.get<torch::Tensor>(named.key()).to(parameter.device(), parameter.scalar_type());
+    parameter.mutable_grad() = parameter.grad().defined() ? parameter.grad() + gradient : gradient;
   }
 }
 
+/// This rank's part of the saved run; empty for a rank that it did not have.
+State own_rank(const Run& run, const State& ranks) {
+  const std::string name = std::to_string(run.group->rank());
+  return ranks.contains(name) ? ranks.get<State>(name) : State();
+}
+
+void restore_ranks(Fit& fit, const State& ranks) {
+  Run& run = fit.run;
+  const State own = own_rank(run, ranks);
+  State metrics = (own.empty() ? ranks.get<State>("0") : own).get<State>("metrics");
+  metrics.set("sums", State());
+  run.metrics.load(metrics);
+  if (!own.empty()) restore_streams(fit, own.get<State>("streams"));
+  for (int rank = run.group->rank(); ranks.contains(std::to_string(rank));
+       rank += run.group->size()) {
+    const auto saved = ranks.get<State>(std::to_string(rank));
+    run.metrics.absorb(saved.get<State>("metrics"));
+    absorb_rank(fit, saved);
+  }
+}
+
+/// Rank 0's state of the module or the callbacks, with what differed on this rank laid over it.
+State own_section(const CheckpointFile& file, const State& own, std::string_view section) {
+  State state = file.read(section);
+  const State different = own.contains(section) ? own.get<State>(section) : State();
+  for (const std::string& name : different.keys()) state.set(name, different.get<State>(name));
+  return state;
+}
+
 }  // namespace
+
+State saved_data_state(const Run& run, const CheckpointFile& file) {
+  const State own = run.group->rank() == 0 ? State() : own_rank(run, file.read("ranks"));
+  return own.contains("data") ? own.get<State>("data") : file.read("data");
+}
 
 void restore(Run& run, const CheckpointFile& file) {
   restore_model(run, file, [&] {
@@ -140,25 +174,31 @@ void restore(Fit& fit, const CheckpointFile& file) {
   restore_model(run, file, [&] {
     restore_progress(run, file.read("progress"));
     restore_optimizers(run, file.read("optimizers"), changes);
-    const auto rank = file.read("ranks").get<State>("0");
-    restore_rank(fit, rank);
+    const State ranks = file.read("ranks");
+    const State own = own_rank(run, ranks);
+    restore_ranks(fit, ranks);
     restore_loggers(run, file.read("loggers"));
-    const State callbacks = file.read("callbacks");
-    restore_hooks(run, {{"module", file.read("module")}, {"callbacks", callbacks}});
+    const State callbacks = own_section(file, own, "callbacks");
+    restore_hooks(run, {{"module", own_section(file, own, "module")}, {"callbacks", callbacks}});
     compare_callbacks(run, callbacks, changes);
     compare_setup(file.read("setup"), describe_setup(fit), changes);
 
-    fit.after_start_hooks = [&run, random = rank.get<State>("random"), flags = file.read("flags")] {
+    fit.after_start_hooks = [&run, is_new_rank = own.empty(),
+                             random =
+                                 (own.empty() ? ranks.get<State>("0") : own).get<State>("random"),
+                             flags = file.read("flags")] {
       set_module_flags(run.module, flags);
       set_random_state(random.get<torch::Tensor>("cpu"));
       if (!run.device.is_cpu() && random.contains("device"))
         set_random_state(random.get<torch::Tensor>("device"), run.device);
+      if (is_new_rank) separate_random_streams(run);
     };
   });
 
   inform("Resuming at step {} (epoch {}, batch {}) from {}", run.global_step.load(),
          run.cursor.epoch, run.cursor.batches, file.path().string());
-  if (!changes.empty()) warn("resume: no longer exact: {}", fmt::join(changes, "; "));
+  if (!changes.empty() && run.group->rank() == 0)
+    warn("resume: no longer exact: {}", fmt::join(changes, "; "));
 }
 
 }  // namespace fulgur::detail

@@ -5,6 +5,9 @@
 
 namespace fulgur::detail {
 
+/// This rank's state of the DataModule.
+State saved_data_state(const Run& run, const CheckpointFile& file);
+
 /// Restores what evaluation needs. The weights change last, and only if all else went well.
 void restore(Run& run, const CheckpointFile& file);
 

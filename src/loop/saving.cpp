@@ -2,11 +2,14 @@
 
 #include <ATen/Parallel.h>
 
+#include "checkpoint/bytes.h"
 #include "checkpoint/weights.h"
 #include "core/fail.h"
 #include "core/random.h"
 #include "core/state_tensors.h"
+#include "hooks/collectives.h"
 #include "hooks/module_state.h"
+#include "loop/agreement.h"
 
 namespace fulgur::detail {
 
@@ -72,16 +75,53 @@ State capture_rank(Fit& fit) {
     }
   }
   return {{"random", random},
-          {"metrics", run.metrics.save()},
+          {"metrics", run.settled_metrics().save()},
           {"outputs", list(std::move(outputs))},
           {"gradients", gradients},
           {"streams", capture_streams(fit)}};
 }
 
-void save(Run& run, const std::function<State()>& capture_state) {
+/// The parts of a rank's own state that are not as on rank 0, such as a callback's count of
+/// batches.
+State differences(const State& own, const State& first) {
+  State kept;
+  for (const std::string& name : own.keys()) {
+    const auto part = own.get<State>(name);
+    if (!first.contains(name) || to_bytes(part) != to_bytes(first.get<State>(name)))
+      kept.set(name, part);
+  }
+  return kept;
+}
+
+State capture_ranks(Fit& fit, const State& model) {
+  State own = capture_rank(fit);
+  const bool is_first = fit.run.group->rank() == 0;
+  for (const char* section : {"module", "callbacks", "data"}) {
+    if (!is_first) own.set(section, model.get<State>(section));
+  }
+  State ranks;
+  for (size_t i = 0; State& rank : gather_states(*fit.run.group, own, /*to_all=*/false)) {
+    for (const char* section : {"module", "callbacks"}) {
+      if (i > 0)
+        rank.set(section, differences(rank.get<State>(section), model.get<State>(section)));
+    }
+    ranks.set(std::to_string(i++), rank);
+  }
+  return ranks;
+}
+
+bool any_requests(Run& run) {
   run.writer.check();
-  if (!run.writer.has_requests()) return;
-  const State state = capture_state();
+  return on_any_rank(run, run.writer.has_requests());
+}
+
+void save(Run& run, const State& state) {
+  const bool writes = run.group->rank() == 0;
+  for (const State& requests :
+       gather_states(*run.group, writes ? State() : run.writer.take_requests(), /*to_all=*/false)) {
+    run.writer.add_requests(requests);
+  }
+  if (!writes) return;
   if (holds_opaque(state) && !std::exchange(run.warned_of_opaque_state, true))
     warn_of_opaque_state();
   run.writer.save(state, run.folder.path());
@@ -125,6 +165,7 @@ State capture_model(const Run& run) {
 State describe_setup(const Fit& fit) {
   State setup = source_of(fit.train).describe();
   setup.set("accumulate_grad_batches", fit.settings.accumulate_batches);
+  setup.set("the number of ranks", fit.run.group->size());
   setup.set("fused_optimizers", fit.settings.optimizer_defaults.fused);
   setup.set("the number of threads", at::get_num_threads());
   return setup;
@@ -132,7 +173,7 @@ State describe_setup(const Fit& fit) {
 
 State capture(Fit& fit) {
   Run& run = fit.run;
-  const State rank = capture_rank(fit);
+  fit.optimization->settle();
   State optimizers;
   const auto parameters = run.module.named_parameters();
   for (size_t i = 0; i < run.optimizers.size(); ++i)
@@ -143,16 +184,18 @@ State capture(Fit& fit) {
   state.set("loggers", states_of(by_saved_name(std::span<Logger* const>(run.loggers))));
   state.set("flags", changed_flags(fit));
   state.set("setup", describe_setup(fit));
-  state.set("ranks", State{{"0", rank}});
+  state.set("ranks", capture_ranks(fit, state));
   return state;
 }
 
+void save_requested(Fit& fit) { save(fit.run, capture(fit)); }
+
 void save_if_requested(Fit& fit) {
-  save(fit.run, [&] { return capture(fit); });
+  if (any_requests(fit.run)) save_requested(fit);
 }
 
 void save_if_requested(Run& run) {
-  save(run, [&] { return capture_model(run); });
+  if (any_requests(run)) save(run, capture_model(run));
 }
 
 void warn_of_opaque_state() {

@@ -34,12 +34,14 @@ void restore_hooks(Run& run, const State& state);
 /// All that evaluation needs: a weights-only checkpoint.
 State capture_model(const Run& run);
 State capture_weights(const Module& module);
-/// All that a fit is, at a safe point.
+/// All that a fit is, at a safe point. All ranks take part, and it is whole on rank 0.
 State capture(Fit& fit);
 /// What a fit must share with the one before it to go on exactly.
 State describe_setup(const Fit& fit);
 
-/// Throws if an earlier write has failed, and starts those that hooks have asked for.
+/// Starts the writes that hooks on any rank have asked for.
+void save_requested(Fit& fit);
+/// The same where the ranks have yet to agree that there are any. Throws if a write has failed.
 void save_if_requested(Fit& fit);
 void save_if_requested(Run& run);
 

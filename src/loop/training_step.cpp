@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/tensors.h"
+#include "loop/autocast.h"
 
 namespace fulgur::detail {
 
@@ -37,6 +38,7 @@ void check_loss(std::string_view source, const torch::Tensor& loss) {
 
 StepResult call_training_step(Run& run, const BatchInfo& batch, StepState state) {
   const WorkClock::Scope stepping(run.clock, Phase::step);
+  const Autocast mixed(run, true);
   Step step(run, batch, state);
   Output output = run.module.training_step(batch.batch, step);
   const bool automatic = state.manual == nullptr;

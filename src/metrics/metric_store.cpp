@@ -6,6 +6,11 @@ namespace fulgur::detail {
 
 void MetricStore::log(std::string_view name, double value, const LogOptions& options,
                       LogSite site) {
+  if (!deferred_.empty() && !name.empty()) {
+    deferred_.push_back(
+        {.name = std::string(name), .value = value, .options = options, .site = site});
+    return;
+  }
   const bool in_batch = site.span == Span::batch;
   const bool in_training_batch = in_batch && site.stage == Stage::fit;
   const bool on_step =
@@ -88,11 +93,16 @@ void MetricStore::publish(const Series& series, double value, bool from_step) {
 }
 
 void MetricStore::weigh(double weight) {
+  if (!deferred_.empty()) {
+    deferred_.push_back({.value = weight});
+    return;
+  }
   for (const auto& [series, value] : unweighed_) series->sum.add(series->reduce, value, weight);
   unweighed_.clear();
 }
 
 void MetricStore::begin_epoch(Stage stage) {
+  settle();
   for (Series& series : series_) {
     if (series.site.stage == stage) series.sum = {};
   }

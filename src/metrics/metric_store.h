@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "fulgur/core/stage.h"
@@ -33,6 +34,13 @@ struct LogSite {
 class MetricStore {
  public:
   void log(std::string_view name, double value, const LogOptions& options, LogSite site);
+  /// For a tensor on a GPU: it stays there, and all that is logged after it waits too, until
+  /// settle(). Whoever reads on the writing thread calls that first.
+  void log_later(std::string_view name, const torch::Tensor& value, const LogOptions& options,
+                 LogSite site);
+  void settle();
+  /// Whether a value that was logged with on_step in so many words is waiting.
+  bool holds_back_step_values() const;
   /// Adds the batch values logged since the last call to their epochs. It comes after the step,
   /// which may set its weight after it has logged.
   void weigh(double weight);
@@ -41,6 +49,8 @@ class MetricStore {
   void begin_epoch(Stage stage);
   /// Publishes the stage's epoch values, and withdraws those that this epoch did not log.
   void end_epoch(Stage stage);
+  /// The same for the sums in all these saved stores together. This one's sums stay its own.
+  void end_epoch(Stage stage, const std::vector<State>& ranks);
 
   /// The running sums, which rewind() puts back when a window is dropped.
   std::vector<Reduction> sums() const;
@@ -57,6 +67,8 @@ class MetricStore {
   State save() const;
   /// Replaces all values and sums.
   void load(const State& state);
+  /// Adds the sums of a saved store to these, by name.
+  void absorb(const State& state);
 
  private:
   /// A published name.
@@ -89,6 +101,14 @@ class MetricStore {
     double value;
   };
 
+  /// A call of log, or of weigh if it has no name.
+  struct Deferred {
+    std::string name{};
+    std::variant<double, torch::Tensor> value;
+    LogOptions options{};
+    LogSite site{};
+  };
+
   Series& find_series(const Series& wanted, std::string_view name);
   Series& add_series(Series series);
   static void publish(const Series& series, double value, bool from_step);
@@ -100,6 +120,7 @@ class MetricStore {
   std::deque<Series> series_;
   std::multimap<std::string_view, Series*> by_name_;
   std::vector<Unweighed> unweighed_;
+  std::vector<Deferred> deferred_;
 };
 
 }  // namespace fulgur::detail

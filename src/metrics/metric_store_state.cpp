@@ -45,28 +45,18 @@ State MetricStore::save() const {
 }
 
 void MetricStore::load(const State& state) {
-  const std::scoped_lock lock(mutex_);
-  unweighed_.clear();
-  by_name_.clear();
-  series_.clear();
-  slots_.clear();
-
-  const auto sums = state.get<State>("sums");
-  while (sums.contains(std::to_string(series_.size()))) {
-    const auto saved = sums.get<State>(std::to_string(series_.size()));
-    add_series({.name = saved.get<std::string>("name"),
-                .site = {.stage = enum_in(saved, "stage", Stage::predict),
-                         .span = enum_in(saved, "span", Span::run),
-                         .loader = saved.get<int64_t>("loader")},
-                .on_step = saved.get<bool>("on_step"),
-                .on_epoch = saved.get<bool>("on_epoch"),
-                .reduce = enum_in(saved, "reduce", Reduce::max),
-                .prog_bar = saved.get<bool>("prog_bar"),
-                .logger = saved.get<bool>("logger"),
-                .sum = {.total = saved.get<double>("total"),
-                        .lost = saved.get<double>("lost"),
-                        .weight = saved.get<double>("weight")}});
+  {
+    const std::scoped_lock lock(mutex_);
+    deferred_.clear();
+    unweighed_.clear();
+    by_name_.clear();
+    series_.clear();
+    slots_.clear();
   }
+
+  absorb(state);
+
+  const std::scoped_lock lock(mutex_);
   const auto values = state.get<State>("values");
   for (const std::string& name : values.keys()) {
     const auto saved = values.get<State>(name);
@@ -77,6 +67,36 @@ void MetricStore::load(const State& state) {
                     .fresh = saved.get<bool>("fresh"),
                     .awaits_loggers = saved.get<bool>("awaits_loggers")};
   }
+}
+
+void MetricStore::absorb(const State& state) {
+  const auto sums = state.get<State>("sums");
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; sums.contains(std::to_string(i)); ++i) {
+    const auto saved = sums.get<State>(std::to_string(i));
+    Series& series = find_series({.name = {},
+                                  .site = {.stage = enum_in(saved, "stage", Stage::predict),
+                                           .span = enum_in(saved, "span", Span::run),
+                                           .loader = saved.get<int64_t>("loader")},
+                                  .on_step = saved.get<bool>("on_step"),
+                                  .on_epoch = saved.get<bool>("on_epoch"),
+                                  .reduce = enum_in(saved, "reduce", Reduce::max),
+                                  .prog_bar = saved.get<bool>("prog_bar"),
+                                  .logger = saved.get<bool>("logger")},
+                                 saved.get<std::string>("name"));
+    series.sum.merge(series.reduce, {.total = saved.get<double>("total"),
+                                     .lost = saved.get<double>("lost"),
+                                     .weight = saved.get<double>("weight")});
+  }
+}
+
+void MetricStore::end_epoch(Stage stage, const std::vector<State>& ranks) {
+  // In the order of the ranks, so that each arrives at the same bits.
+  const auto own = sums();
+  rewind({});
+  for (const State& rank : ranks) absorb(rank);
+  end_epoch(stage);
+  rewind(own);
 }
 
 }  // namespace fulgur::detail

@@ -31,6 +31,17 @@ struct Reduction {
     weight += 1;
   }
 
+  void merge(Reduce reduce, const Reduction& other) {
+    if (other.empty()) return;
+    if (reduce == Reduce::min || reduce == Reduce::max) {
+      add(reduce, other.total, 1);
+      return;
+    }
+    sum(other.total);
+    lost += other.lost;
+    weight += other.weight;
+  }
+
   double result(Reduce reduce) const {
     return reduce == Reduce::mean ? (total + lost) / weight : total + lost;
   }

@@ -66,10 +66,18 @@ StateValue from_ivalue(const c10::IValue& value, const ParameterNames& names) {
   } else if (value.isObject()) {
     container.set("kind", "archive");
     const auto object = value.toObject();
+    std::vector<std::pair<std::string, c10::IValue>> items;
     for (size_t i = 0; i < object->slots().size(); ++i) {
-      container.set(fmt::format("key {}", i),
-                    address_to_name(object->type()->getAttributeName(i), names));
-      add(object->slots()[i]);
+      items.emplace_back(address_to_name(object->type()->getAttributeName(i), names),
+                         object->slots()[i]);
+    }
+    // Entries for parameters come in the order of their addresses, which differs from run to run.
+    std::ranges::stable_sort(items, {}, [](const auto& item) {
+      return item.first.starts_with(parameter_mark) ? item.first : "";
+    });
+    for (const auto& [key, item] : items) {
+      container.set(fmt::format("key {}", count), key);
+      add(item);
     }
   } else {
     fail("an optimizer's save wrote a value of type {}, which checkpoints cannot hold",

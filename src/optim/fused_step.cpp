@@ -47,7 +47,7 @@ void FusedStep::Lists::clear() {
     tensors->clear();
 }
 
-bool FusedStep::try_step(optim::Optimizer& optimizer) {
+bool FusedStep::try_step(optim::Optimizer& optimizer, const torch::Tensor& gate) {
   // The exact type, since a subclass may have changed step().
   const std::type_info& type = typeid(optimizer);
   const bool is_adam = type == typeid(optim::Adam);
@@ -57,6 +57,7 @@ bool FusedStep::try_step(optim::Optimizer& optimizer) {
   }
 
   const at::NoGradGuard no_grad;
+  gate_ = gate.defined() ? std::optional(gate) : std::nullopt;
   if (is_adam) {
     step_adam<optim::AdamOptions, optim::AdamParamState>(
         optimizer, [](const auto&... arguments) { at::_fused_adam_(arguments...); });
@@ -109,7 +110,8 @@ void FusedStep::step_adam(optim::Optimizer& optimizer, Kernel kernel) {
     if (lists_.parameters.empty()) continue;
     kernel(lists_.parameters, lists_.gradients, lists_.first, lists_.second, lists_.largest,
            lists_.steps, options.lr(), std::get<0>(options.betas()), std::get<1>(options.betas()),
-           options.weight_decay(), options.eps(), options.amsgrad(), /*maximize=*/false);
+           options.weight_decay(), options.eps(), options.amsgrad(), /*maximize=*/false,
+           /*grad_scale=*/std::nullopt, gate_);
   }
 }
 
@@ -141,7 +143,7 @@ void FusedStep::step_sgd(optim::Optimizer& optimizer) {
       if (lists_.parameters.empty()) continue;
       at::_fused_sgd_(lists_.parameters, lists_.gradients, lists_.first, options.weight_decay(),
                       options.momentum(), options.lr(), options.dampening(), options.nesterov(),
-                      /*maximize=*/false, first_step);
+                      /*maximize=*/false, first_step, /*grad_scale=*/std::nullopt, gate_);
     }
   }
 }

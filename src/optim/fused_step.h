@@ -12,8 +12,9 @@ namespace fulgur::detail {
 /// state, so fused and ordinary steps can alternate.
 class FusedStep {
  public:
-  /// False, with nothing changed, where only the ordinary step will do.
-  bool try_step(torch::optim::Optimizer& optimizer);
+  /// False, with nothing changed, where only the ordinary step will do. A `gate` of 1, on the
+  /// device, makes the kernels do nothing.
+  bool try_step(torch::optim::Optimizer& optimizer, const torch::Tensor& gate);
 
  private:
   /// The kernels' arguments, kept between steps to spare the allocations.
@@ -28,6 +29,7 @@ class FusedStep {
   const torch::Tensor& step_tensor(size_t index, int64_t step, torch::Device device);
 
   Lists lists_;
+  std::optional<torch::Tensor> gate_;
   std::vector<torch::Tensor> step_tensors_;
 };
 

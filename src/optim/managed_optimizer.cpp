@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/state_tensors.h"
+#include "core/tensors.h"
 #include "core/text.h"
 #include "optim/optimizer_state.h"
 
@@ -26,6 +27,7 @@ ManagedOptimizer::ManagedOptimizer(const Optimizers::Entry& entry,
       schedule_(entry.schedule_),
       clipping_(entry.clipping_.value_or(defaults.clipping)) {
   if (defaults.fused) fused_.emplace();
+  if (defaults.scales_loss) loss_scale_.emplace();
   apply_schedule();
 }
 
@@ -50,9 +52,10 @@ void ManagedOptimizer::zero_grad() {
 
 void ManagedOptimizer::clip() { clip_gradients(parameters(), clipping_); }
 
-void ManagedOptimizer::step(const Closure& closure) {
+void ManagedOptimizer::step(const Closure& closure, const torch::Tensor& gate) {
   apply_schedule();
-  if (!fused_ || !fused_->try_step(*optimizer_)) optimizer_->step(closure);
+  if (fused_ && fused_->try_step(*optimizer_, gate)) return;
+  if (!gate.defined() || read_number(gate) == 0) optimizer_->step(closure);
 }
 
 void ManagedOptimizer::advance(Interval interval) {
@@ -65,6 +68,9 @@ State ManagedOptimizer::save(
   State state = save_optimizer(*optimizer_, {module_parameters, *optimizer_});
   state.set("epochs", epochs_done_);
   state.set("steps", steps_done_);
+  if (loss_scale_)
+    state.set("loss_scale",
+              State{{"factor", loss_scale_->factor}, {"good_steps", loss_scale_->good_steps}});
   if (schedule_) {
     const Schedule& schedule = *schedule_;
     state.set("schedule", State{{"type", type_name(typeid(schedule))},
@@ -81,6 +87,11 @@ std::vector<std::string> ManagedOptimizer::load(
   if (!loss.empty()) losses.push_back(loss);
   epochs_done_ = state.get<int64_t>("epochs");
   steps_done_ = state.get<int64_t>("steps");
+  if (loss_scale_ && state.contains("loss_scale")) {
+    const auto scale = state.get<State>("loss_scale");
+    loss_scale_ = {.factor = scale.get<double>("factor"),
+                   .good_steps = scale.get<int64_t>("good_steps")};
+  }
 
   const State saved =
       state.contains("schedule") ? state.get<State>("schedule") : State{{"type", "none"}};

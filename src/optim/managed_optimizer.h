@@ -10,6 +10,7 @@
 #include "fulgur/optim/optimizers.h"
 #include "optim/fused_step.h"
 #include "optim/gradients.h"
+#include "optim/loss_scale.h"
 
 namespace fulgur::detail {
 
@@ -17,6 +18,7 @@ namespace fulgur::detail {
 struct OptimizerDefaults {
   Clipping clipping{};
   bool fused = true;
+  bool scales_loss = false;
 };
 
 /// An optimizer with its schedule and its clipping.
@@ -35,7 +37,10 @@ class ManagedOptimizer {
   void zero_grad();
   void clip();
   /// Applies the gradients as they are. Only optimizers such as LBFGS call the closure again.
-  void step(const Closure& closure);
+  /// Nothing is applied if `gate` is 1.
+  void step(const Closure& closure, const torch::Tensor& gate = {});
+  /// Set under float16.
+  std::optional<LossScale>& loss_scale() { return loss_scale_; }
   /// Tells the schedule that an epoch or a step is over.
   void advance(Interval interval);
 
@@ -52,6 +57,7 @@ class ManagedOptimizer {
   std::shared_ptr<Schedule> schedule_;
   Clipping clipping_;
   std::optional<FusedStep> fused_;
+  std::optional<LossScale> loss_scale_;
   std::vector<torch::Tensor> all_parameters_;
   std::vector<double> base_rates_;
   int64_t epochs_done_ = 0;

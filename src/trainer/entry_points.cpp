@@ -1,15 +1,20 @@
 #include "trainer/entry_points.h"
 
+#include <c10/core/DeviceGuard.h>
+
 #include <cstring>
 
 #include "core/fail.h"
+#include "core/messages.h"
+#include "core/scoped_value.h"
+#include "distributed/membership.h"
+#include "loop/agreement.h"
 #include "loop/evaluation.h"
 #include "loop/fit.h"
 #include "loop/lifecycle.h"
 #include "loop/notify.h"
 #include "loop/restore.h"
 #include "loop/saving.h"
-#include "trainer/channels_last.h"
 #include "trainer/fast_dev_run.h"
 #include "trainer/find_checkpoint.h"
 #include "trainer/model_checks.h"
@@ -19,15 +24,17 @@ namespace fulgur::detail {
 
 namespace {
 
-void with_data(Run& run, DataModule& data, const std::optional<CheckpointFile>& checkpoint,
-               const std::function<void()>& work) {
+void with_data(const Session& session, Run& run, DataModule& data,
+               const std::optional<CheckpointFile>& checkpoint, const std::function<void()>& work) {
   const Stage stage = run.entry;
   run.data = &data;
-  data.prepare_data();
+  if (session.hardware().placement.local_rank == 0) data.prepare_data();
+  run.group->barrier();
   data.setup(stage);
   try {
     // Before any loader is made, as the state may decide how the data is split.
-    if (const State saved = checkpoint ? checkpoint->read("data") : State(); !saved.empty())
+    if (const State saved = checkpoint ? saved_data_state(run, *checkpoint) : State();
+        !saved.empty())
       data.load_state(saved);
     work();
   } catch (...) {
@@ -47,6 +54,43 @@ Loaders loaders_for(DataModule& data, Stage stage) {
   return loaders;
 }
 
+/// Makes one run, as this process's part of a job if there is one. An exception ends that job.
+void with_run(Session& session, Module& module, Stage entry, const RunOptions& options,
+              const std::function<void(Run&)>& work) {
+  const Hardware& hardware = session.hardware();
+  Membership membership(hardware.processes, session.options().distributed_timeout);
+  const ScopedValue speaking(speaking_rank(), membership.group().rank());
+  try {
+    const c10::DeviceGuard on_device(hardware.device);
+    const Session::ActiveRun active(session, module, entry, options, membership.group());
+    work(active.run());
+    membership.leave();
+  } catch (const std::exception& error) {
+    membership.group().report_failure(error.what());
+    throw;
+  } catch (...) {
+    membership.group().report_failure("an exception of unknown type");
+    throw;
+  }
+}
+
+StopReason fit_with_hooks(Session& session, Fit& fit, std::optional<SignalScope>& signals) {
+  Run& run = fit.run;
+  notify(run, &Hooks::on_fit_start, {run, Span::run});
+  if (!run.origin) {
+    if (run.group->rank() == 0) check_model(session, fit);
+    check_sanity(fit);
+  }
+  // Until now there was nothing to save, so a signal could take its usual course.
+  if (session.options().handle_signals) fit.signals = &signals.emplace();
+  fit.at_last_safe_point = [&] { session.finished_fit() = FinishedFit(fit); };
+  const StopReason reason = train(fit);
+  notify(run, &Hooks::on_fit_end, {run, Span::run});
+  save_if_requested(fit);
+  if (signals && signals->pending() != 0) run.group->expect_deaths();
+  return reason;
+}
+
 void pass_signal_on(SignalScope& signals) {
   if (const int signal = signals.close(); signal != 0) {
     throw Interrupted(fmt::format("fit: stopped by signal {} ({})", signal, strsignal(signal)),
@@ -59,79 +103,75 @@ void pass_signal_on(SignalScope& signals) {
 FitResult run_fit(Session& session, Module& module, DataModule& data, const RunOptions& options) {
   const TrainerOptions& trainer = session.options();
   const FitSettings settings = fit_settings(trainer);
-  const Session::ActiveRun active(session, module, Stage::fit, options);
-  Run& run = active.run();
+  const bool dev_run = trainer.fast_dev_run == FastDevRun::only;
   // The caller's thread may have switched gradients off for its own purposes.
   const torch::AutoGradMode with_grad(true);
-
-  const bool dev_run = trainer.fast_dev_run == FastDevRun::only;
-  StopReason reason = StopReason::cancelled;
   std::optional<SignalScope> signals;
-  std::optional<CheckpointFile> checkpoint = open_checkpoint(session, run, options.ckpt_path);
-  const auto work = [&](Fit& fit) {
-    notify(run, &Hooks::on_fit_start, {run, Span::run});
-    if (!run.origin) {
-      check_model(session, fit);
-      check_sanity(fit);
-    }
-    // Until now there was nothing to save, so a signal could take its usual course.
-    if (trainer.handle_signals) fit.signals = &signals.emplace();
-    fit.at_last_safe_point = [&] { session.finished_fit() = FinishedFit(fit); };
-    reason = train(fit);
-    notify(run, &Hooks::on_fit_end, {run, Span::run});
-    save_if_requested(fit);
-  };
-  try {
-    with_data(run, data, checkpoint, [&] {
+  std::optional<FitResult> result;
+
+  const auto work = [&](Run& run) {
+    std::optional<CheckpointFile> checkpoint = open_checkpoint(session, run, options.ckpt_path);
+    StopReason reason = StopReason::cancelled;
+    with_data(session, run, data, checkpoint, [&] {
       Fit fit{.run = run,
               .settings = settings,
               .train = data.train_dataloader(),
               .validation = data.val_dataloader()};
       const auto set_up = [&] {
-        if (trainer.channels_last) make_channels_last(module);
+        place_module(module, run.device, trainer);
+        if (!checkpoint) start_from_rank_zero(run);
         prepare(fit);
         if (checkpoint) restore(fit, *std::exchange(checkpoint, std::nullopt));
         if (dev_run) cut_to_one_batch(fit);
       };
-      with_lifecycle(run, set_up, [&] { work(fit); });
+      with_lifecycle(run, set_up, [&] { reason = fit_with_hooks(session, fit, signals); });
     });
+    run.metrics.settle();
+    result.emplace(run,
+                   dev_run && reason != StopReason::cancelled ? StopReason::fast_dev_run : reason);
+  };
+  try {
+    with_run(session, module, Stage::fit, options, work);
   } catch (const std::exception& error) {
     // The signal is about to end the process, and the exception with it.
     if (signals && signals->pending() != 0) warn("{}", error.what());
     throw;
   }
   if (signals) pass_signal_on(*signals);
-  return {run, dev_run && reason != StopReason::cancelled ? StopReason::fast_dev_run : reason};
+  return *result;
 }
 
 EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, DataModule& data,
                                 const RunOptions& options) {
   const TrainerOptions& trainer = session.options();
-  const Session::ActiveRun active(session, module, stage, options);
-  Run& run = active.run();
-
-  std::vector<Output> predictions;
-  const std::optional<CheckpointFile> checkpoint = open_checkpoint(session, run, options.ckpt_path);
-  with_data(run, data, checkpoint, [&] {
-    const Loaders loaders = loaders_for(data, stage);
-    with_lifecycle(
-        run,
-        [&] {
-          if (trainer.channels_last) make_channels_last(module);
-          if (!checkpoint) return;
-          restore(run, *checkpoint);
-          // The last fit's optimizers no longer go with these weights.
-          session.finished_fit() = {};
-        },
-        [&] {
-          const Limit limit = evaluation_limit(trainer, stage);
-          if (limit.is_zero()) return;
-          Evaluated evaluated = evaluate(run, stage, loaders, limit);
-          if (stage == Stage::predict) predictions = std::move(evaluated.outputs.front());
-          save_if_requested(run);
-        });
+  const Limit limit = evaluation_limit(trainer, stage);
+  EvaluationResult result;
+  with_run(session, module, stage, options, [&](Run& run) {
+    const std::optional<CheckpointFile> checkpoint =
+        open_checkpoint(session, run, options.ckpt_path);
+    const auto set_up = [&] {
+      place_module(module, run.device, trainer);
+      if (checkpoint) {
+        restore(run, *checkpoint);
+        // The last fit's optimizers no longer go with these weights.
+        session.finished_fit() = {};
+      }
+      start_from_rank_zero(run);
+    };
+    with_data(session, run, data, checkpoint, [&] {
+      const Loaders loaders = loaders_for(data, stage);
+      with_lifecycle(run, set_up, [&] {
+        if (limit.is_zero()) return;
+        Evaluated evaluated = evaluate(run, stage, loaders, limit);
+        if (stage == Stage::predict) result.predictions = std::move(evaluated.outputs.front());
+        if (stage == Stage::predict && options.gather_predictions)
+          result.predictions = gather_predictions(run, std::move(result.predictions));
+        save_if_requested(run);
+      });
+    });
+    result.metrics = run.settled_metrics().all();
   });
-  return {.metrics = run.metrics.all(), .predictions = std::move(predictions)};
+  return result;
 }
 
 }  // namespace fulgur::detail

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/fail.h"
+#include "hooks/collectives.h"
 
 namespace fulgur::detail {
 
@@ -181,10 +182,7 @@ void set_origin(Run& run, const CheckpointFile& file, bool is_newest) {
   run.origin = origin;
 }
 
-}  // namespace
-
-std::optional<CheckpointFile> open_checkpoint(const Session& session, Run& run,
-                                              const fs::path& ckpt_path) {
+std::optional<CheckpointFile> resolve(const Session& session, Run& run, const fs::path& ckpt_path) {
   if (ckpt_path.empty()) return std::nullopt;
   std::optional<CheckpointFile> file;
   if (ckpt_path == "last") {
@@ -206,6 +204,31 @@ std::optional<CheckpointFile> open_checkpoint(const Session& session, Run& run,
         ckpt_path.string(), session.options().default_root_dir.string());
   }
   return file;
+}
+
+}  // namespace
+
+std::optional<CheckpointFile> open_checkpoint(const Session& session, Run& run,
+                                              const fs::path& ckpt_path) {
+  const bool decides = run.group->rank() == 0;
+  std::optional<CheckpointFile> file = decides ? resolve(session, run, ckpt_path) : std::nullopt;
+  if (!run.group->is_shared()) return file;
+
+  const bool needs_folder =
+      run.entry == Stage::fit && (!run.loggers.empty() || session.options().enable_checkpointing);
+  if (decides && needs_folder) run.folder.claim();
+  const Origin origin = run.origin.value_or(Origin());
+  const State decided = broadcast_state(*run.group, {{"folder", run.folder.path().string()},
+                                                     {"checkpoint", origin.checkpoint.string()},
+                                                     {"run_dir", origin.run_dir.string()},
+                                                     {"continued", origin.continued}});
+  if (decides) return file;
+  run.folder.mirror(decided.get<std::string>("folder"));
+  if (decided.get<std::string>("checkpoint").empty()) return std::nullopt;
+  run.origin = {.checkpoint = decided.get<std::string>("checkpoint"),
+                .run_dir = decided.get<std::string>("run_dir"),
+                .continued = decided.get<bool>("continued")};
+  return CheckpointFile(run.origin->checkpoint);
 }
 
 }  // namespace fulgur::detail

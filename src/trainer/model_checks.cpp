@@ -26,14 +26,13 @@ std::optional<TrialBatch> peek_first_batch(const Fit& fit) {
                      .size = std::min(source->options().batch_size, std::ssize(order)),
                      .epoch_size = std::ssize(order),
                      .num_batches = source->num_batches(plan)};
-    trial.collate = [=, order = std::move(order)](std::span<const int64_t> positions) {
+    trial.collate = [=, &run = fit.run,
+                     order = std::move(order)](std::span<const int64_t> positions) {
       const RandomStateGuard same_draws(device);
       std::vector<int64_t> indices;
       for (const int64_t position : positions) indices.push_back(order[position]);
       const auto keys = source->options().sampler ? positions : std::span<const int64_t>();
-      return source->fetch(plan, indices, keys).map([&](const torch::Tensor& tensor) {
-        return device.is_cpu() ? tensor : tensor.to(device);
-      });
+      return run.placed(source->fetch(plan, indices, keys));
     };
     std::vector<int64_t> first(trial.size);
     std::iota(first.begin(), first.end(), 0);

@@ -6,6 +6,7 @@
 #include "checkpoint/write.h"
 #include "core/fail.h"
 #include "core/state_tensors.h"
+#include "core/tensors.h"
 #include "fulgur/callbacks/model_summary.h"
 #include "fulgur/loggers/csv_logger.h"
 #include "loop/saving.h"
@@ -28,7 +29,7 @@ void add_default(std::vector<Part*>& parts, std::vector<std::unique_ptr<Stateful
 
 }  // namespace
 
-Session::Session(TrainerOptions options) : options_(std::move(options)) {
+Session::Session(TrainerOptions options) : options_(std::move(options)), hardware_(options_) {
   check_options(options_);
   if (options_.fast_dev_run == FastDevRun::only) {
     options_ = dev_run_options(options_, dev_run_root_.emplace().path());
@@ -88,6 +89,7 @@ void Session::save_checkpoint(Module& module, const std::filesystem::path& path)
         "save_checkpoint: this Trainer is in the middle of a run; call request_checkpoint in a "
         "hook");
   if (!path.has_filename()) fail("save_checkpoint: \"{}\" names no file", path.string());
+  if (hardware_.placement.rank != 0) return;
   const std::optional<State> whole = finished_fit_.state_with(module);
   const State state =
       whole ? *whole : capture_model(Run(module, Stage::predict, options_.default_root_dir));
@@ -106,13 +108,14 @@ void Session::reset_callbacks() {
 }
 
 Session::ActiveRun::ActiveRun(Session& session, Module& module, Stage entry,
-                              const RunOptions& options)
+                              const RunOptions& options, ProcessGroup& group)
     : session_(session),
       run_(std::make_shared<Run>(module, entry, session.options_.default_root_dir)) {
   if (session.running_.exchange(true)) {
     fail("Trainer: it is in the middle of a run, and makes one at a time; use a second Trainer");
   }
   try {
+    run_->group = &group;
     run_->stop_token = options.stop_token;
     wire();
   } catch (...) {
@@ -127,6 +130,10 @@ void Session::ActiveRun::wire() {
   Run& run = *run_;
   const TrainerOptions& options = session_.options_;
   run.limits = run_limits(options);
+  run.device = session_.hardware_.device;
+  run.precision = options.precision;
+  run.defers_reads = reads_are_deferred(run.device);
+  const bool writes = run.group->rank() == 0;
   if (run.entry == Stage::fit) {
     session_.reset_callbacks();
     session_.set_verification({});
@@ -135,7 +142,7 @@ void Session::ActiveRun::wire() {
     // An evaluation belongs to the run before it: the same position, the same folder.
     run.cursor.epoch = before->cursor.epoch;
     run.global_step = before->global_step.load();
-    if (std::filesystem::is_directory(before->folder.path()))
+    if (writes && std::filesystem::is_directory(before->folder.path()))
       run.folder.adopt(before->folder.path());
   }
 
@@ -146,13 +153,13 @@ void Session::ActiveRun::wire() {
     if (run.writes_files || !dynamic_cast<ModelCheckpoint*>(callback))
       run.hooks.push_back(callback);
   }
-  if (run.writes_files) {
+  if (run.writes_files && writes) {
     for (const auto& logger : session_.loggers_) run.loggers.push_back(logger.get());
   }
-  if (options.enable_model_summary) add_default<ModelSummary>(run.hooks, built_in_);
-  if (options.enable_progress_bar) add_default<ProgressBar>(run.hooks, built_in_);
+  if (options.enable_model_summary && writes) add_default<ModelSummary>(run.hooks, built_in_);
+  if (options.enable_progress_bar && writes) add_default<ProgressBar>(run.hooks, built_in_);
   if (options.enable_checkpointing) add_default<ModelCheckpoint>(run.hooks, built_in_);
-  if (options.enable_logging) add_default<CSVLogger>(run.loggers, built_in_);
+  if (options.enable_logging && writes) add_default<CSVLogger>(run.loggers, built_in_);
 }
 
 Session::ActiveRun::~ActiveRun() {

@@ -11,6 +11,7 @@
 #include "fulgur/verify/report.h"
 #include "hooks/run.h"
 #include "trainer/finished_fit.h"
+#include "trainer/hardware.h"
 #include "verify/scratch_folder.h"
 
 namespace fulgur::detail {
@@ -21,7 +22,8 @@ class Session {
   /// Wires up one run, and holds the Trainer and the run's folder until it ends.
   class ActiveRun {
    public:
-    ActiveRun(Session& session, Module& module, Stage entry, const RunOptions& options);
+    ActiveRun(Session& session, Module& module, Stage entry, const RunOptions& options,
+              ProcessGroup& group);
     ActiveRun(const ActiveRun&) = delete;
     ActiveRun& operator=(const ActiveRun&) = delete;
     ~ActiveRun();
@@ -39,6 +41,8 @@ class Session {
   explicit Session(TrainerOptions options);
 
   const TrainerOptions& options() const { return options_; }
+  const Hardware& hardware() const { return hardware_; }
+
   void add(std::shared_ptr<Callback> callback);
   void add(std::shared_ptr<Logger> logger);
   /// The current or latest run, or null. Other threads may read its step and its metrics.
@@ -63,6 +67,7 @@ class Session {
   void reset_callbacks();
 
   TrainerOptions options_;
+  Hardware hardware_;
   std::optional<ScratchFolder> dev_run_root_;
   std::vector<AddedCallback> callbacks_;
   std::vector<std::shared_ptr<Logger>> loggers_;

@@ -26,6 +26,7 @@ void check_range(std::string_view unit, int64_t least, std::optional<int64_t> mo
 void check_options(const TrainerOptions& options) {
   at_least("accumulate_grad_batches", options.accumulate_grad_batches, 1);
   at_least("check_val_every_n_epoch", options.check_val_every_n_epoch, 1);
+  at_least("distributed_timeout, in seconds,", options.distributed_timeout.count(), 1);
   at_least("gradient_clip_val", options.gradient_clip_val.value_or(0), 0);
   at_least("log_every_n_steps", options.log_every_n_steps, 1);
   at_least("max_time", options.max_time.value_or(Seconds(0)).count(), 0);
@@ -63,7 +64,9 @@ FitSettings fit_settings(const TrainerOptions& options) {
           .validate_every_steps = options.val_check_interval,
           .log_every_steps = options.log_every_n_steps,
           .on_non_finite = options.on_non_finite,
-          .optimizer_defaults = {.clipping = clipping, .fused = options.fused_optimizers}};
+          .optimizer_defaults = {.clipping = clipping,
+                                 .fused = options.fused_optimizers,
+                                 .scales_loss = options.precision == Precision::float16_mixed}};
 }
 
 RunLimits run_limits(const TrainerOptions& options) {

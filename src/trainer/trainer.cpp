@@ -105,6 +105,8 @@ Metrics Trainer::metrics() const {
 
 Report Trainer::verification() const { return session().verification(); }
 
-int Trainer::rank() const { return 0; }
+int Trainer::rank() const { return session().hardware().placement.rank; }
+
+int Trainer::world_size() const { return session().hardware().placement.world_size; }
 
 }  // namespace fulgur

@@ -43,7 +43,7 @@ class PlayedDriver final : public ManualDriver {
   PlayedDriver(Run& run, const Player& player) : run_(run), player_(player) {}
 
   void backward(const BatchInfo& /*batch*/, const torch::Tensor& loss,
-                const BackwardOptions& options) override {
+                const BackwardOptions& options, double /*weight*/) override {
     check_loss("Step::backward", loss);
     loss_ = loss.detach();
     player_.on_loss(loss, [&] {
@@ -93,7 +93,7 @@ Output play(Run& run, const BatchInfo& batch, const Player& player) {
     const StepResult result = call_training_step(run, batch, {.optimizer_idx = i});
     output = result.output;
     if (!result.loss.defined() || result.weight == 0) continue;
-    driver.backward(batch, result.loss, {});
+    driver.backward(batch, result.loss, {}, 1);
     driver.optimizer_step(i, nullptr);
   }
   return output;

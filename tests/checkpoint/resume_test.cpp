@@ -283,6 +283,7 @@ TEST(SaveCheckpoint, AfterAFitResumesItAndOtherwiseHoldsWeights) {
   Model resumed;
   Trainer long_run(quiet({.max_steps = 8}));
   Trainer short_run(quiet({.max_steps = 3}));
+  seed_everything(0);
   fit(long_run, whole, "");
   seed_everything(0);
   fit(short_run, part, "");

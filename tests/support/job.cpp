@@ -215,6 +215,8 @@ std::string run(const Job& job) {
       {.accumulate_grad_batches = job.get("accumulate", 1),
        .channels_last = job.get("channels_last") != 0,
        .default_root_dir = job.root,
+       .devices = static_cast<int>(job.get("devices", 1)),
+       .distributed_timeout = std::chrono::seconds(job.get("timeout", 120)),
        .enable_model_summary = false,
        .enable_progress_bar = false,
        .fused_optimizers = job.get("fused", 1) != 0,
@@ -222,6 +224,7 @@ std::string run(const Job& job) {
        .log_every_n_steps = 1,
        .max_epochs = job.get("epochs", 3),
        .max_steps = job.get("stop") == by_max_steps ? if_set(job, "stop_at") : std::nullopt,
+       .precision = static_cast<Precision>(job.get("precision")),
        .val_check_interval = if_set(job, "validate_every"),
        .verify = job.get("verify") != 0 ? Verify::warn : Verify::off});
   std::stop_source source;
@@ -240,6 +243,7 @@ std::string run(const Job& job) {
       trainer.fit(model, training_loader(job), regression_loader(7, {.batch_size = 3}),
                   {.ckpt_path = "last", .stop_token = source.get_token()});
 
+  if (trainer.rank() != job.get("print_rank")) return "";
   std::string outcome = fmt::format("step {}\nbest {:a}\n", result.global_step(),
                                     checkpoints.best_model_score().value_or(0));
   for (const auto& [name, value] : result.metrics())

@@ -50,6 +50,7 @@ struct DataLoaderOptions {
   int num_workers = 0;      ///< Threads that fetch ahead; at most one for a stream.
   int prefetch_factor = 2;  ///< The most batches fetched ahead, per worker.
   std::shared_ptr<const Sampler> sampler{};
+  bool shard = true;  ///< False: the dataset is this rank's share already.
   bool shuffle = false;
 };
 

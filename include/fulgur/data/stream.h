@@ -17,6 +17,7 @@ struct SizedBatch {
 
 /// Data of unknown length, such as a simulator or a replay buffer. Override next or next_batch.
 /// It is read on the training thread and never ahead, unless its loader has a worker.
+/// On several ranks each reads its own, with a Sample of its own.
 class Stream : public Stateful {
  public:
   /// Called before each pass. A finite stream rewinds here; an endless one simply goes on.

@@ -12,6 +12,7 @@
 #include "fulgur/core/number.h"
 #include "fulgur/core/options.h"
 #include "fulgur/core/stage.h"
+#include "fulgur/core/state.h"
 #include "fulgur/core/tree.h"
 #include "fulgur/metrics/log_options.h"
 #include "fulgur/metrics/metrics.h"
@@ -87,6 +88,14 @@ class Context {
   void log(std::string_view name, Number auto value, LogOptions options = {}) {
     log_number(name, static_cast<double>(value), options);
   }
+
+  /// Every rank must make these calls, in the same order. Logged values need none of them.
+  torch::Tensor all_reduce(const torch::Tensor& value, Reduce reduce = Reduce::sum) const;
+  /// Each rank's value, in the order of the ranks; their shapes may differ.
+  std::vector<Tree> all_gather(const Tree& value) const;
+  Tree broadcast(const Tree& value, int from = 0) const;
+  State broadcast_state(const State& state, int from = 0) const;
+  void barrier() const;
 
   /// Ends `fit` at the next safe point, once min_epochs and min_steps are reached.
   void request_stop();

@@ -8,7 +8,9 @@
 
 #include "fulgur/core/limit.h"
 #include "fulgur/core/options.h"
+#include "fulgur/core/precision.h"
 #include "fulgur/hooks/outcome.h"
+#include "fulgur/trainer/devices.h"
 #include "fulgur/verify/options.h"
 
 namespace fulgur {
@@ -25,12 +27,17 @@ enum class GradientClip { norm, value };
 
 struct TrainerOptions {
   FULGUR_OPTIONS;
+  Accelerator accelerator = Accelerator::automatic;
   int64_t accumulate_grad_batches = 1;
   /// Lays 4-D and 5-D weights out channels-last, which speeds convolutions up. It changes
   /// rounding, and view() can throw on the activations where reshape() works.
   bool channels_last = false;
   int64_t check_val_every_n_epoch = 1;
   std::filesystem::path default_root_dir = ".";
+  /// Above 1, the program is started again for each further rank. A launcher's count goes first.
+  Devices devices = 1;
+  /// How long a rank may be silent, or keep the others waiting, before the job fails.
+  std::chrono::duration<double> distributed_timeout = std::chrono::minutes(30);
   bool enable_checkpointing = true;  ///< The built-in ModelCheckpoint; an added one replaces it.
   bool enable_logging = true;        ///< The built-in CSVLogger; added loggers run regardless.
   bool enable_model_summary = true;
@@ -54,6 +61,7 @@ struct TrainerOptions {
   NonFinite on_non_finite = NonFinite::error;
   /// Trains on the same first batches, unshuffled, in every epoch, and validates on as many.
   std::optional<Limit> overfit_batches{};
+  Precision precision = Precision::float32;
   /// Validates every n steps, counted across epochs, instead of at the ends of epochs.
   std::optional<int64_t> val_check_interval{};
   Verify verify = Verify::warn;  ///< The model checks on the first batch of a fresh fit.
@@ -63,7 +71,8 @@ struct TrainerOptions {
 struct RunOptions {
   FULGUR_OPTIONS;
   std::filesystem::path ckpt_path{};  ///< A file, "last" or "best".
-  std::stop_token stop_token{};  ///< Cancels from another thread: saves, and skips the wrap-up.
+  bool gather_predictions = true;  ///< False: on several ranks, predict returns this rank's share.
+  std::stop_token stop_token{};    ///< Cancels from another thread: saves, and skips the wrap-up.
 };
 
 }  // namespace fulgur

@@ -70,6 +70,7 @@ class Trainer {
   /// Of the current run, or else of the latest.
   Metrics metrics() const;
   int rank() const;
+  int world_size() const;
   /// What the checks before the last fit found.
   Report verification() const;
 

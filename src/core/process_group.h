@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fulgur/core/tree.h"
+
+namespace fulgur::detail {
+
+enum class Combine { sum, min, max };
+
+/// The processes of a job. This base class is the group of one, in which nothing travels.
+/// Every rank must make the same calls in the same order.
+class ProcessGroup {
+ public:
+  static ProcessGroup& alone();
+  virtual ~ProcessGroup() = default;
+
+  virtual int rank() const { return 0; }
+  virtual int size() const { return 1; }
+  bool is_shared() const { return size() > 1; }
+
+  /// In place, on contiguous tensors.
+  virtual void all_reduce(const torch::Tensor& /*tensor*/, Combine /*combine*/) {}
+  virtual void broadcast(const torch::Tensor& /*tensor*/, int /*from*/) {}
+  /// Starts a sum of gradients and returns what waits for it. These have an order of their own.
+  virtual std::function<void()> start_sum(const torch::Tensor& /*tensor*/) {
+    return [] {};
+  }
+  /// Every rank's bytes, on rank 0 or on all; elsewhere none.
+  virtual std::vector<std::string> gather(std::string bytes, bool /*to_all*/) {
+    return {std::move(bytes)};
+  }
+  void barrier();
+
+  /// Ends the job: this rank has thrown.
+  virtual void report_failure(std::string_view /*what*/) {}
+  /// All ranks are about to pass a signal on, so their deaths are no failure.
+  virtual void expect_deaths() {}
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,74 @@
+#include "distributed/backends.h"
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include <cstdlib>
+#ifdef USE_C10D_NCCL
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#endif
+
+#include "core/fail.h"
+#include "distributed/sockets.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+StorePointer under(const std::string& name, const StorePointer& store) {
+  return c10::make_intrusive<c10d::PrefixStore>(name, store);
+}
+
+}  // namespace
+
+StorePointer open_store(const Placement& place, bool hosts, int listener,
+                        std::chrono::milliseconds timeout) {
+  c10d::TCPStoreOptions options;
+  options.port = place.port;
+  options.isServer = hosts;
+  options.waitWorkers = false;
+  options.timeout = timeout;
+  if (hosts && listener < 0 && place.on_one_machine)
+    listener = listen_on_loopback(place.port).descriptor;
+  if (listener >= 0) options.masterListenFd = listener;
+  return under("fulgur" + place.attempt, c10::make_intrusive<c10d::TCPStore>(place.host, options));
+}
+
+BackendPointer make_gloo(const StorePointer& store, const std::string& name, const Placement& place,
+                         std::chrono::milliseconds timeout) {
+  using Gloo = c10d::ProcessGroupGloo;
+  const auto options = Gloo::Options::create(timeout);
+  const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
+  if (place.on_one_machine) {
+    options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
+  } else if (interface && *interface != '\0') {
+    options->devices.push_back(Gloo::createDeviceForInterface(interface));
+  } else {
+    options->devices.push_back(Gloo::createDeviceForHostname(address_towards(place.host)));
+  }
+  return c10::make_intrusive<Gloo>(under(name, store), place.rank, place.world_size, options);
+}
+
+#ifdef USE_C10D_NCCL
+
+BackendPointer make_nccl(const StorePointer& store, const std::string& name, const Placement& place,
+                         std::chrono::milliseconds timeout) {
+  // NCCL has no other way to be kept from listening on every interface.
+  if (place.on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  options->timeout = timeout;
+  return c10::make_intrusive<c10d::ProcessGroupNCCL>(under(name, store), place.rank,
+                                                     place.world_size, options);
+}
+
+#else
+
+BackendPointer make_nccl(const StorePointer& /*store*/, const std::string& /*name*/,
+                         const Placement& /*place*/, std::chrono::milliseconds /*timeout*/) {
+  fail("Trainer: several GPUs need NCCL, which the LibTorch that Fulgur was built with lacks");
+}
+
+#endif
+
+}  // namespace fulgur::detail

@@ -1,0 +1,50 @@
+#include "distributed/broadcast_tensors.h"
+
+#include <ATen/ATen.h>
+
+#include "core/tensors.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+constexpr size_t bytes_at_once = size_t{64} << 20U;
+constexpr size_t widest_element = 16;
+
+size_t padded_bytes(const torch::Tensor& tensor) {
+  return (tensor.nbytes() + widest_element - 1) / widest_element * widest_element;
+}
+
+void broadcast_together(ProcessGroup& group, const std::vector<torch::Tensor>& tensors,
+                        size_t bytes) {
+  const torch::Tensor flat =
+      at::empty(static_cast<int64_t>(bytes), tensors.front().options().dtype(at::kByte));
+  std::vector<torch::Tensor> places;
+  for (int64_t offset = 0; const torch::Tensor& tensor : tensors) {
+    places.push_back(flat.narrow(0, offset, static_cast<int64_t>(tensor.nbytes()))
+                         .view(tensor.scalar_type())
+                         .view(tensor.sizes()));
+    if (group.rank() == 0) places.back().copy_(tensor);
+    offset += static_cast<int64_t>(padded_bytes(tensor));
+  }
+  group.broadcast(flat, 0);
+  for (size_t i = 0; group.rank() != 0 && i < tensors.size(); ++i) overwrite(tensors[i], places[i]);
+}
+
+}  // namespace
+
+void broadcast_tensors(ProcessGroup& group, const std::vector<torch::Tensor>& tensors) {
+  const at::NoGradGuard no_grad;
+  std::vector<torch::Tensor> together;
+  size_t bytes = 0;
+  for (const torch::Tensor& tensor : tensors) {
+    if (tensor.layout() != at::kStrided || tensor.numel() == 0) continue;
+    together.push_back(tensor);
+    bytes += padded_bytes(tensor);
+    if (bytes >= bytes_at_once)
+      broadcast_together(group, std::exchange(together, {}), std::exchange(bytes, 0));
+  }
+  if (!together.empty()) broadcast_together(group, together, bytes);
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,149 @@
+#include "distributed/c10d_group.h"
+
+#include <ATen/ATen.h>
+
+#include <cstring>
+
+#include "core/fail.h"
+#include "distributed/job_failure.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+/// c10d's own time-outs are the longer ones, so that the watchdog can name the rank first. They
+/// also cover the start, when ranks are still loading their programs and data.
+std::chrono::milliseconds generous(std::chrono::duration<double> timeout) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(timeout) + 60s;
+}
+
+c10d::ReduceOp operation(Combine combine) {
+  if (combine == Combine::sum) return c10d::ReduceOp::SUM;
+  return combine == Combine::min ? c10d::ReduceOp::MIN : c10d::ReduceOp::MAX;
+}
+
+}  // namespace
+
+C10dGroup::C10dGroup(Placement place, int listener, std::chrono::duration<double> timeout)
+    : place_(std::move(place)),
+      timeout_(timeout),
+      store_(open_store(place_, place_.rank == 0 && !place_.store_is_hosted, listener,
+                        generous(timeout))),
+      watchdog_(open_store(place_, /*hosts=*/false, -1, generous(timeout)), place_.rank,
+                place_.world_size),
+      gloo_{make_gloo(store_, "control", place_, generous(timeout)),
+            make_gloo(store_, "gradients", place_, generous(timeout))} {}
+
+void C10dGroup::begin_run(std::chrono::duration<double> timeout) {
+  JobFailure::get().expect_deaths(false);
+  if (const std::string reason = JobFailure::get().reason(); !reason.empty())
+    throw_job_failure(reason);
+  timeout_ = timeout;
+  watchdog_.start(timeout);
+  barrier();
+}
+
+void C10dGroup::end_run() {
+  barrier();
+  // Rank 0 takes the store with it, so nobody may leave while a watchdog is still talking to it.
+  watchdog_.stop();
+  barrier();
+}
+
+void C10dGroup::throw_job_failure(const std::string& reason) {
+  blamed_another_ = true;
+  fail("the job has failed: {}", reason);
+}
+
+void C10dGroup::report_failure(std::string_view what) {
+  if (!blamed_another_) {
+    const std::string reason = fmt::format("rank {} failed: {}", rank(), what);
+    JobFailure::get().declare_own(reason);
+    watchdog_.publish(reason);
+  }
+  watchdog_.stop();
+}
+
+void C10dGroup::expect_deaths() { JobFailure::get().expect_deaths(true); }
+
+c10d::Backend& C10dGroup::backend(Line line, const torch::Tensor& tensor) {
+  if (tensor.is_cpu()) return *gloo_[line];
+  if (!nccl_[line])
+    nccl_[line] = make_nccl(store_, fmt::format("nccl {}", static_cast<int>(line)), place_,
+                            generous(timeout_));
+  return *nccl_[line];
+}
+
+template <class Options>
+Options C10dGroup::options() const {
+  Options made;
+  made.timeout = generous(timeout_);
+  return made;
+}
+
+std::function<void()> C10dGroup::track(const c10::intrusive_ptr<c10d::Work>& work, bool on_host) {
+  watchdog_.count_collective();
+  // On a GPU it is the stream that waits, and the host goes on.
+  if (!on_host) return [work] { work->wait(); };
+
+  const auto done = std::make_shared<bool>(false);
+  const auto future = work->getFuture();
+  future->addCallback(
+      [done](c10::ivalue::Future& /*future*/) { JobFailure::get().change([&] { *done = true; }); },
+      /*uses_future=*/false);
+  return [this, work, future, done] {
+    if (!JobFailure::get().wait_for(timeout_, [&] { return *done; })) {
+      throw_job_failure(watchdog_.blame(
+          fmt::format("they waited for {:g} s, which is distributed_timeout", timeout_.count())));
+    }
+    if (future->hasError())
+      throw_job_failure(watchdog_.blame("a connection was closed, or the ranks' calls differ"));
+  };
+}
+
+void C10dGroup::all_reduce(const torch::Tensor& tensor, Combine combine) {
+  std::vector tensors{tensor};
+  auto how = options<c10d::AllreduceOptions>();
+  how.reduceOp = operation(combine);
+  track(backend(control, tensor).allreduce(tensors, how), tensor.is_cpu())();
+}
+
+std::function<void()> C10dGroup::start_sum(const torch::Tensor& tensor) {
+  std::vector tensors{tensor};
+  return track(backend(gradients, tensor).allreduce(tensors, options<c10d::AllreduceOptions>()),
+               tensor.is_cpu());
+}
+
+void C10dGroup::broadcast(const torch::Tensor& tensor, int from) {
+  std::vector tensors{tensor};
+  auto how = options<c10d::BroadcastOptions>();
+  how.rootRank = from;
+  track(backend(control, tensor).broadcast(tensors, how), tensor.is_cpu())();
+}
+
+std::vector<std::string> C10dGroup::gather(std::string bytes, bool to_all) {
+  const torch::Tensor lengths = at::zeros(size(), at::kLong);
+  lengths[rank()] = std::ssize(bytes);
+  all_reduce(lengths, Combine::sum);
+
+  std::vector own{at::zeros(std::max<int64_t>(lengths.max().item<int64_t>(), 1), at::kByte)};
+  std::memcpy(own[0].mutable_data_ptr(), bytes.data(), bytes.size());
+  const bool receives = to_all || rank() == 0;
+  std::vector<std::vector<torch::Tensor>> all(receives ? 1 : 0);
+  for (int i = 0; receives && i < size(); ++i) all[0].push_back(at::empty_like(own[0]));
+  c10d::Backend& gloo = *gloo_[control];
+  track(to_all ? gloo.allgather(all, own, options<c10d::AllgatherOptions>())
+               : gloo.gather(all, own, options<c10d::GatherOptions>()),
+        true)();
+
+  std::vector<std::string> gathered;
+  for (int i = 0; receives && i < size(); ++i) {
+    gathered.emplace_back(static_cast<const char*>(all[0][i].const_data_ptr()),
+                          lengths[i].item<int64_t>());
+  }
+  return gathered;
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+
+#include "core/process_group.h"
+#include "distributed/backends.h"
+#include "distributed/watchdog.h"
+
+namespace fulgur::detail {
+
+/// A job on c10d: Gloo for tensors on the host, NCCL for those on a GPU.
+class C10dGroup final : public ProcessGroup {
+ public:
+  /// Returns when all ranks have arrived. `listener` is as in open_store.
+  C10dGroup(Placement place, int listener, std::chrono::duration<double> timeout);
+
+  void begin_run(std::chrono::duration<double> timeout);
+  /// Waits for the other ranks, after which any of them may exit.
+  void end_run();
+
+  int rank() const override { return place_.rank; }
+  int size() const override { return place_.world_size; }
+  void all_reduce(const torch::Tensor& tensor, Combine combine) override;
+  void broadcast(const torch::Tensor& tensor, int from) override;
+  std::function<void()> start_sum(const torch::Tensor& tensor) override;
+  std::vector<std::string> gather(std::string bytes, bool to_all) override;
+  void report_failure(std::string_view what) override;
+  void expect_deaths() override;
+
+ private:
+  /// Gradients leave during backward, at moments that differ between ranks, so they need a line
+  /// of their own.
+  enum Line { control, gradients };
+
+  c10d::Backend& backend(Line line, const torch::Tensor& tensor);
+  template <class Options>
+  Options options() const;
+  std::function<void()> track(const c10::intrusive_ptr<c10d::Work>& work, bool on_host);
+  [[noreturn]] void throw_job_failure(const std::string& reason);
+
+  Placement place_;
+  std::chrono::duration<double> timeout_;
+  StorePointer store_;
+  Watchdog watchdog_;
+  std::array<BackendPointer, 2> gloo_;
+  std::array<BackendPointer, 2> nccl_;
+  bool blamed_another_ = false;
+};
+
+}  // namespace fulgur::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "core/process_group.h"
+#include "distributed/placement.h"
+
+namespace fulgur::detail {
+
+class C10dGroup;
+
+/// Where a Trainer with that many devices is, or will be once it has started the other ranks.
+/// A launcher's word goes before the count.
+Placement find_placement(int devices);
+
+/// One run's part in a job. The first starts or joins the job, which lasts as long as the process.
+class Membership {
+ public:
+  Membership(int devices, std::chrono::duration<double> timeout);
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership();
+
+  ProcessGroup& group() const;
+  /// The orderly end of the run, on all ranks together.
+  void leave();
+
+ private:
+  C10dGroup* group_ = nullptr;
+  std::optional<int> threads_before_;
+};
+
+}  // namespace fulgur::detail

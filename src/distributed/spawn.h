@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "distributed/placement.h"
+
+namespace fulgur::detail {
+
+/// Set in a process that spawn_ranks started.
+const std::optional<Placement>& placement_from_parent();
+
+/// Starts this program again, with the same arguments, as ranks 1 and up, and watches over them.
+/// None outlives this process, which at its exit waits for them and fails if any has.
+void spawn_ranks(const Placement& own);
+
+/// Until this is called, a rank that ends in any way has failed.
+void note_that_all_ranks_joined();
+
+}  // namespace fulgur::detail
