@@ -51,7 +51,8 @@ torch::Tensor shuffled_order(const Job& job, int64_t steps) {
 
 void train_with_fulgur(const Job& job, StepTimer& timer) {
   Model model(job, timer);
-  fulgur::Trainer trainer({.channels_last = job.channels_last, .max_steps = timer.total_steps});
+  fulgur::Trainer trainer(
+      {.channels_last = job.channels_last, .devices = job.devices, .max_steps = timer.total_steps});
   trainer.fit(model, shuffled({job.x, job.y}, job.batch_size));
 }
 

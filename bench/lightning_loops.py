@@ -43,5 +43,7 @@ class WholeBatches:
 
 
 def train_in_lightning(job: Job, fastest: bool) -> None:
-    trainer = lightning.Trainer(accelerator="cpu", barebones=fastest, max_steps=job.total_steps)
+    trainer = lightning.Trainer(
+        accelerator="cpu", barebones=fastest, devices=job.devices, max_steps=job.total_steps
+    )
     trainer.fit(Model(job, fastest), WholeBatches(job) if fastest else job.loader())

@@ -16,6 +16,7 @@ struct Job {
   int64_t batch_size = 0;
   double learning_rate = 0;
   bool channels_last = false;
+  int devices = 1;
   /// Holds shuffled_order(), for the loops that follow Fulgur's order.
   std::filesystem::path order_file;
 };

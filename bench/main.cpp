@@ -1,6 +1,6 @@
 // One measurement of a C++ contender, started by run.py: job.json in, result.json out.
+#include <fulgur/fulgur.h>
 #include <nlohmann/json.hpp>
-#include <torch/torch.h>
 
 #include <fstream>
 #include <map>
@@ -39,6 +39,7 @@ int main() {
                 .batch_size = request.at("batch_size"),
                 .learning_rate = request.at("learning_rate"),
                 .channels_last = request.at("channels_last"),
+                .devices = request.at("devices"),
                 .order_file = data / "order"};
   load_weights(*job.network, read_tensor(data / "weights"));
   StepTimer timer{.warm_up_steps = request.at("warm_up_steps"),
@@ -50,6 +51,8 @@ int main() {
 
   loops.at(request.at("loop"))(job, timer);
   const double ended_at = now(), peak_mb = megabytes("VmHWM");
+
+  if (job.devices > 1 && fulgur::Trainer({.devices = job.devices}).rank() != 0) return 0;
 
   const torch::NoGradGuard no_grad;
   const auto loss = job.network->loss(read_tensor(data / "probe_x"), read_tensor(data / "probe_y"));

@@ -116,6 +116,7 @@ class Track:
             "loop": contender.loop,
             "channels_last": contender.channels_last_for(self.workload),
             "workload": self.workload.name,
+            "devices": contender.devices,
             "data": str(self.data),
             "batch_size": self.workload.batch_size,
             "learning_rate": LEARNING_RATE,

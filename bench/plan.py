@@ -11,6 +11,8 @@ MOST_OWN_COST_SECONDS = 5e-6
 MOST_OWN_COST_SHARE = 0.03
 MOST_START_SHARE = 0.2
 MOST_MEMORY_GROWTH_MB = 1.0
+LEAST_TWO_RANK_SPEEDUP = 1.6
+MOST_SAVING_STALL = 2.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,12 @@ class Contender:
     loop: str
     in_python: bool = False
     channels_last: bool = False
+    devices: int = 1
+
+    @property
+    def can_fork(self) -> bool:
+        """Lightning starts further ranks by running its script again, which a fork does not have."""
+        return self.in_python and self.devices == 1
 
     def runs(self, workload: Workload) -> bool:
         if workload.name == "trivial":
@@ -88,3 +96,12 @@ CONTENDERS = {
     ]
 }
 KERNELS = Contender("kernels", "Kernels alone", "kernels", channels_last=True)
+TWO_RANKS = Contender("fulgur-2", "Fulgur, 2 ranks", "fulgur", channels_last=True, devices=2)
+LIGHTNING_DDP = Contender(
+    "lightning-2",
+    "Lightning's DDP, 2 ranks",
+    "lightning",
+    in_python=True,
+    channels_last=True,
+    devices=2,
+)

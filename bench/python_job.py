@@ -35,6 +35,7 @@ class Job:
         self.x, self.y = read_tensor(data / "x"), read_tensor(data / "y")
         self.order = GivenOrder(read_tensor(data / "order"))
         self.batch_size: int = request["batch_size"]
+        self.devices: int = request["devices"]
         self.learning_rate: float = request["learning_rate"]
         self.warm_up_steps: int = request["warm_up_steps"]
         self.total_steps: int = request["total_steps"]

@@ -38,6 +38,8 @@ def main() -> None:
         from lightning_loops import train_in_lightning
 
         train_in_lightning(job, fastest=request["loop"] == "barebones")
+    if os.environ.get("LOCAL_RANK", "0") != "0":
+        return
     result = {"ended_at": time.monotonic(), "peak_mb": peak_megabytes(), "steps": job.steps}
 
     data = Path(request["data"])

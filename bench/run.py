@@ -18,6 +18,7 @@ from statistics import median
 
 import chart
 import plan
+import saving_stall
 from inputs import DEBIAN_FASHION_MNIST
 from measure import ROOT, Results, Track, set_environment, warm_up_python
 from plan import CONTENDERS, KERNELS, WORKLOADS, Contender, Workload
@@ -45,7 +46,7 @@ def take_turns(entries: list[tuple[Track, Contender]], repeats: int) -> Results:
     for repeat in range(repeats):
         # Every other repeat runs backwards, so that a drift in the machine favours nobody.
         for track, contender in reversed(entries) if repeat % 2 else entries:
-            run = track.measure(contender, fork=contender.in_python and repeat > 0)
+            run = track.measure(contender, fork=contender.can_fork and repeat > 0)
             results.setdefault(track.workload, {}).setdefault(contender, []).append(run)
             progress = f"[{repeat + 1}/{repeats}] {track.workload.name}, {contender.name}"
             print(f"{progress}: {duration(run.step_seconds)}", file=sys.stderr)
@@ -136,7 +137,37 @@ def scaling(settings: Settings) -> None:
     print(f"Peak memory grew {growth:.2f}x; at most 10x: {verdict(growth <= 10)}.")
 
 
-MODES = {mode.__name__: mode for mode in (compare, kernels, memory, scaling)}
+def ranks(settings: Settings) -> None:
+    """The cnn workload on two ranks of one thread, against one rank and Lightning's DDP."""
+    set_environment(threads=1)
+    track = settings.make_track(WORKLOADS["cnn"])
+    track.write_order()
+    warm_up_python()
+    contenders = [FULGUR, plan.TWO_RANKS, plan.LIGHTNING_DDP]
+    runs = take_turns([(track, who) for who in contenders], settings.repeats)[track.workload]
+    rates = [who.devices * track.workload.batch_size / step(runs[who]) for who in contenders]
+    rows = [
+        [
+            who.title,
+            duration(step(runs[who])),
+            spread(runs[who]),
+            f"{rate:.0f}",
+            f"{rate / rates[0]:.2f}",
+        ]
+        for who, rate in zip(contenders, rates, strict=True)
+    ]
+    print_table(["Contender", "Step", "Spread", "Samples a second", "Ratio"], rows)
+    least = plan.LEAST_TWO_RANK_SPEEDUP
+    print(f"At least {least}x one rank: {verdict(rates[1] >= least * rates[0])}.")
+    print(f"Faster than Lightning's DDP: {verdict(rates[1] > rates[2])}.")
+
+
+def saving(settings: Settings) -> None:
+    """How long a checkpoint of 100 M parameters with Adam stalls training, and what loading takes."""
+    saving_stall.measure(settings.repeats)
+
+
+MODES = {mode.__name__: mode for mode in (compare, kernels, memory, scaling, ranks, saving)}
 
 
 def main() -> None:

@@ -8,7 +8,9 @@
 #include <cstring>
 #include <span>
 
+#include "core/block_cache.h"
 #include "loops.h"
+#include "optim/kernel_scope.h"
 #include "tensor_file.h"
 
 namespace bench {
@@ -63,6 +65,7 @@ class GuardedFusedAdam {
     }
     const torch::NoGradGuard no_grad;
     ++*step_counts_.front().mutable_data_ptr<float>();
+    const fulgur::detail::KernelScope scope(parameters_);
     at::_fused_adam_(parameters_, gradients_, means_, squares_, {}, step_counts_, learning_rate_,
                      0.9, 0.999, /*weight_decay=*/0, 1e-8, /*amsgrad=*/false, /*maximize=*/false);
     gradients_.clear();
@@ -78,6 +81,7 @@ class GuardedFusedAdam {
 void train_hand_tuned(const Job& job, StepTimer& timer) {
   const torch::Tensor order = read_tensor(job.order_file);
   const int64_t size = order.size(1);
+  const fulgur::detail::BlockCache cache;
   GuardedFusedAdam adam(job);
   for (const int64_t* epoch = order.const_data_ptr<int64_t>(); !timer.done(); epoch += size) {
     for (int64_t first = 0; first < size && !timer.done(); first += job.batch_size) {

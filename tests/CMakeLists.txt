@@ -43,3 +43,6 @@ endforeach()
 
 add_dependencies(checkpoint_tests job)
 target_link_libraries(checkpoint_tests PRIVATE Crc32c::crc32c)
+add_dependencies(distributed_tests job)
+add_test(NAME three_ranks COMMAND ranks_tests --gtest_brief=1)
+set_tests_properties(three_ranks PROPERTIES ENVIRONMENT RANKS=3)

@@ -6,6 +6,7 @@
 #include <torch/optim/sgd.h>
 
 #include "core/tensors.h"
+#include "optim/kernel_scope.h"
 
 namespace fulgur::detail {
 
@@ -108,6 +109,7 @@ void FusedStep::step_adam(optim::Optimizer& optimizer, Kernel kernel) {
       }
     }
     if (lists_.parameters.empty()) continue;
+    const KernelScope scope(lists_.parameters);
     kernel(lists_.parameters, lists_.gradients, lists_.first, lists_.second, lists_.largest,
            lists_.steps, options.lr(), std::get<0>(options.betas()), std::get<1>(options.betas()),
            options.weight_decay(), options.eps(), options.amsgrad(), /*maximize=*/false,
@@ -141,6 +143,7 @@ void FusedStep::step_sgd(optim::Optimizer& optimizer) {
         }
       }
       if (lists_.parameters.empty()) continue;
+      const KernelScope scope(lists_.parameters);
       at::_fused_sgd_(lists_.parameters, lists_.gradients, lists_.first, options.weight_decay(),
                       options.momentum(), options.lr(), options.dampening(), options.nesterov(),
                       /*maximize=*/false, first_step, /*grad_scale=*/std::nullopt, gate_);

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "core/block_cache.h"
 #include "core/fail.h"
 #include "core/messages.h"
 #include "core/scoped_value.h"
@@ -62,6 +63,7 @@ void with_run(Session& session, Module& module, Stage entry, const RunOptions& o
   const ScopedValue speaking(speaking_rank(), membership.group().rank());
   try {
     const c10::DeviceGuard on_device(hardware.device);
+    const BlockCache cache;
     const Session::ActiveRun active(session, module, entry, options, membership.group());
     work(active.run());
     membership.leave();
