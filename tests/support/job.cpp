@@ -229,6 +229,7 @@ std::string run(const Job& job) {
        .verify = job.get("verify") != 0 ? Verify::warn : Verify::off});
   std::stop_source source;
   trainer.add_callback(Spy()).metrics = [&](MetricsReady& ready) {
+    if (job.get("stop_once") != 0 && ready.restored_from()) return;
     if (ready.global_step() == job.get("stop_at", -1) && ready.rank() == job.get("stop_rank"))
       stop(job, ready, source);
   };

@@ -1,0 +1,7 @@
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=address")
+  fulgur_program(fuzz_seed seed.cpp)
+  fulgur_program(fuzz_checkpoint checkpoint_reader.cpp)
+  target_include_directories(fuzz_checkpoint PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(fuzz_checkpoint PRIVATE Crc32c::crc32c)
+  target_link_options(fuzz_checkpoint PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,2 @@
+# With GCC, so that the public headers are tried by both compilers.
+add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${PROJECT_BINARY_DIR} g++)
