@@ -1,21 +1,16 @@
 #include "checkpoint/snapshot.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
 
-#include <cstring>
-
 #include "core/fail.h"
 #include "core/state_tensors.h"
-#include "core/tensors.h"
 
 namespace fulgur::detail {
 
 namespace {
 
 constexpr size_t alignment = 64;
-constexpr int64_t bytes_worth_a_thread = 1 << 20;
 
 bool is_dense(const torch::Tensor& tensor) {
   return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized();
@@ -28,16 +23,10 @@ size_t room_for(const torch::Tensor& tensor) {
 torch::Tensor copy_to(char* place, const torch::Tensor& tensor) {
   if (!is_dense(tensor)) return tensor.detach().to(at::kCPU, /*non_blocking=*/false, /*copy=*/true);
   const auto options = at::TensorOptions(tensor.scalar_type());
-  if (!tensor.is_non_overlapping_and_dense())
-    return at::from_blob(place, tensor.sizes(), options).copy_(tensor);
-
-  torch::Tensor copy = at::from_blob(place, tensor.sizes(), tensor.strides(), options);
-  if (!is_plain_cpu(tensor)) return copy.copy_(tensor);
-  const auto* from = static_cast<const char*>(tensor.const_data_ptr());
-  at::parallel_for(
-      0, static_cast<int64_t>(tensor.nbytes()), bytes_worth_a_thread,
-      [&](int64_t begin, int64_t end) { std::memcpy(place + begin, from + begin, end - begin); });
-  return copy;
+  const bool keeps_strides = tensor.is_non_overlapping_and_dense();
+  return (keeps_strides ? at::from_blob(place, tensor.sizes(), tensor.strides(), options)
+                        : at::from_blob(place, tensor.sizes(), options))
+      .copy_(tensor);
 }
 
 }  // namespace

@@ -1,0 +1,71 @@
+#include <c10/core/CPUAllocator.h>
+#include <malloc.h>
+
+#include "support/models.h"
+#include "support/support.h"
+
+namespace {
+
+using namespace fulgur;
+using namespace support;
+
+constexpr int64_t megabyte = 1 << 20;
+
+int64_t allocated_megabytes() {
+  const auto heap = mallinfo();
+  return (int64_t{heap.uordblks} + heap.hblkhd) / megabyte;
+}
+
+torch::Tensor block_of(int64_t megabytes) {
+  return torch::empty(megabytes * megabyte, torch::kByte);
+}
+
+TEST(BlockCache, ServesTheTrainingThreadAloneAndIsEmptiedAtTheEnd) {
+  const c10::Allocator* allocator = c10::GetCPUAllocator();
+  const int64_t before = allocated_megabytes();
+  torch::Tensor survivor;
+  Model model;
+  model.epoch_end = [&](EpochEnd&) {
+    std::jthread([] { block_of(40); }).join();
+    EXPECT_LT(allocated_megabytes() - before, 10);
+    const void* first = block_of(40).data_ptr();
+    EXPECT_GE(allocated_megabytes() - before, 39);
+    EXPECT_EQ(block_of(40).data_ptr(), first);
+    survivor = block_of(1).fill_(7);
+  };
+  Trainer(quiet({.max_epochs = 1})).fit(model, regression_loader(1, {}));
+
+  EXPECT_EQ(c10::GetCPUAllocator(), allocator);
+  EXPECT_LT(allocated_megabytes() - before, 10);
+  EXPECT_EQ(survivor.resize_(2 * megabyte)[megabyte - 1].item<int>(), 7);
+}
+
+TEST(BlockCache, StaysBoundedWhenShapesKeepChanging) {
+  const int64_t before = allocated_megabytes();
+  Model model;
+  model.training = [&](const Batch&, Step& step) {
+    block_of(10 + step.batch_idx());
+    EXPECT_LT(allocated_megabytes() - before, 100);
+    return Output();
+  };
+  EXPECT_EQ(Trainer(quiet({.max_epochs = 1})).fit(model, regression_loader(30, {})).global_step(),
+            30);
+}
+
+TEST(FusedStep, LeavesThreadsAndDenormalsAsTheyWere) {
+  torch::set_num_threads(2);
+  Model model;
+  model.epoch_end = [](EpochEnd&) {
+    EXPECT_EQ(torch::get_num_threads(), 2);
+    EXPECT_TRUE(
+        (torch::full({1 << 18}, 1e-30F) * 1e-10).view(torch::kInt).ne(0).all().item<bool>());
+  };
+  for (const int64_t size : {1, 1 << 18}) {
+    const torch::Tensor extra = model.register_parameter(std::to_string(size), torch::zeros(size));
+    model.training = [&](const Batch& batch, Step&) { return model.loss(batch) + extra.sum(); };
+    Trainer(quiet({.max_epochs = 1})).fit(model, regression_loader(2, {}));
+  }
+  torch::set_num_threads(1);
+}
+
+}  // namespace
