@@ -194,6 +194,10 @@ void ModelCheckpoint::on_before_stop(Stopping& stopping) {
   const bool interrupted =
       stopping.reason() == StopReason::signal || stopping.reason() == StopReason::cancelled;
   if (options_.save_last || interrupted) save_last(stopping);
+  if (stopping.reason() == StopReason::signal) {
+    detail::inform("Stopping at step {} for a signal; saving {}", stopping.global_step(),
+                   progress_->last.string());
+  }
   progress_->stopped = true;
 }
 
