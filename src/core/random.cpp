@@ -50,10 +50,9 @@ uint64_t PortableRandom::next() {
 }
 
 uint64_t PortableRandom::below(uint64_t bound) {
-  // The lowest values would make small results slightly more likely.
-  const uint64_t biased = -bound % bound;
+  // The lowest 2^64 % bound values would make small results slightly more likely.
   uint64_t bits = next();
-  while (bits < biased) bits = next();
+  while (bits < bound && bits < -bound % bound) bits = next();
   return bits % bound;
 }
 
