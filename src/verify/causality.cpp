@@ -13,7 +13,8 @@ namespace {
 std::vector<size_t> time_axes(const Sketch& sketch, int64_t steps) {
   std::vector<size_t> axes;
   for (size_t axis = 0; axis < sketch.shape.size(); ++axis) {
-    if (sketch.shape[axis] == steps || sketch.shape[axis] == steps - 1) axes.push_back(axis);
+    const bool shifted = sketch.shape[axis] == steps - 1 && axis + 1 < sketch.shape.size();
+    if (sketch.shape[axis] == steps || shifted) axes.push_back(axis);
   }
   return axes;
 }
@@ -34,7 +35,9 @@ std::vector<size_t> last_sequences(const Trace& trace, int64_t steps) {
     return (trace[i].applies_weights || trace[i].kind == Value::Kind::result) &&
            !time_axes(trace[i].sketch, steps).empty();
   };
-  std::vector<size_t> last = marked(trace.ancestry(trace.results, is_sequence));
+  std::vector<size_t> last = std::ranges::any_of(trace.results, is_sequence)
+                                 ? trace.results
+                                 : marked(trace.ancestry(trace.results, is_sequence));
   std::erase_if(last, [&](size_t i) { return !is_sequence(i); });
   return last;
 }

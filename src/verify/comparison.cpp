@@ -59,7 +59,9 @@ Coupling Comparison::classify(size_t index) const {
                           second->sketch.shape == sketch.shape;
   if (sketch.values.empty() && (comparable || !value.from_batch())) return inherited;
   if (comparable && !changes_in_both(sketch, first->sketch, second->sketch)) {
-    return {.responds = differ(sketch, first->sketch) || differ(sketch, second->sketch)};
+    const bool to_first = differ(sketch, first->sketch);
+    const bool to_second = differ(sketch, second->sketch);
+    return {.responds = to_first || to_second, .responds_to_both = to_first && to_second};
   }
 
   inherited.responds = true;

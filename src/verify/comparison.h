@@ -15,9 +15,10 @@ struct Coupling {
   };
 
   Kind kind = Kind::apart;
-  size_t origin = 0;       ///< The value at which it stopped being apart.
-  bool responds = false;   ///< To a change of samples.
-  std::string_view why{};  ///< For an origin that is unclear.
+  size_t origin = 0;              ///< The value at which it stopped being apart.
+  bool responds = false;          ///< To a change of samples.
+  bool responds_to_both = false;  ///< To either variant, though in different elements.
+  std::string_view why{};         ///< For an origin that is unclear.
 };
 
 /// A call on the batch, and two on variants of it. The samples form two groups, and each variant

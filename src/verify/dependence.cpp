@@ -76,7 +76,7 @@ Finding check_dependence(const Bench& bench, const Trace& base, const Batch& bat
   });
   if (!first_changed) return {check, Verdict::inconclusive, "the inputs hold one value throughout"};
 
-  // In eval mode, a deep model's fresh batch normalisation can let the signal die out.
+  // Some models use their input in training mode only.
   Bench training = bench.in_modes(Bench::Modes::as_they_are);
   const Trace before = training.observe(batch);
   if (outcomes_differ(before, training.observe(other))) return {check, Verdict::passed};

@@ -54,6 +54,25 @@ std::optional<std::pair<float, float>> range_of(std::string_view op) {
   return std::nullopt;
 }
 
+/// One prediction a sample is a matter of the last layer's bias, unless a normalisation follows.
+bool bias_can_fit(const Trace& trace, int64_t samples) {
+  const auto is_trainable = [&](size_t i) {
+    return trace[i].kind == Value::Kind::parameter && trace[i].requires_grad;
+  };
+  bool has_layer = false;
+  for (const size_t i : trace.tail()) {
+    const Value& value = trace[i];
+    if (value.op.ends_with("norm") || value.op == "cosine_similarity") return false;
+    if (!value.applies_weights) continue;
+    const std::vector<int64_t>& shape = value.sketch.shape;
+    const bool per_sample = shape.empty() || (shape.size() <= 2 && shape[0] <= samples);
+    if (!per_sample || is_product(value.op) || std::ranges::none_of(value.parents, is_trainable))
+      return false;
+    has_layer = true;
+  }
+  return has_layer;
+}
+
 }  // namespace
 
 std::optional<ErrorTerm> find_error_term(const Trace& trace, int64_t samples) {
@@ -88,21 +107,7 @@ std::optional<ErrorTerm> find_error_term(const Trace& trace, int64_t samples) {
         fmt::format("the model ends in {}, which cannot give targets from {:.3g} to {:.3g}",
                     prediction.op, least, most);
   } else {
-    // One prediction a sample, by a trainable layer, is a matter of that layer's bias alone.
-    const std::vector<size_t> tail = trace.tail();
-    term.within_reach =
-        std::ranges::all_of(
-            tail,
-            [&](size_t i) {
-              const Value& layer = trace[i];
-              const auto is_trainable = [&](size_t parent) {
-                return trace[parent].kind == Value::Kind::parameter && trace[parent].requires_grad;
-              };
-              return !layer.applies_weights ||
-                     (layer.sketch.shape.size() <= 2 && layer.sketch.shape[0] <= samples &&
-                      std::ranges::any_of(layer.parents, is_trainable));
-            }) &&
-        std::ranges::any_of(tail, [&](size_t i) { return trace[i].applies_weights; });
+    term.within_reach = bias_can_fit(trace, samples);
   }
   return term;
 }

@@ -103,6 +103,18 @@ int64_t stated_size(const Batch& batch, const VerifyOptions& options) {
   return 0;
 }
 
+/// Their nodes may have as many features as the batch has graphs.
+bool may_be_graphs(const std::vector<torch::Tensor>& leaves, const Layout& layout) {
+  bool sliced_by_columns = false;
+  bool has_other_rows = false;
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    sliced_by_columns |=
+        layout.axes[i] == 1 && leaves[i].dim() == 2 && leaves[i].is_floating_point();
+    has_other_rows |= !layout.axes[i] && leaves[i].dim() > 0;
+  }
+  return sliced_by_columns && has_other_rows;
+}
+
 Layout layout_of_size(const Batch& batch, const VerifyOptions& options, int64_t size) {
   const std::vector<std::string> paths = leaf_paths(batch);
   Layout layout{.size = size};
@@ -117,28 +129,30 @@ Layout layout_of_size(const Batch& batch, const VerifyOptions& options, int64_t 
     }
     layout.axes.push_back(axis);
   }
+  layout.doubtful = layout.guessed && may_be_graphs(batch.leaves(), layout);
   return layout;
 }
 
 Layout guess_layout(const Batch& batch, const VerifyOptions& options, const Trace& trace) {
   std::vector<Shape> inputs;
-  std::vector<Shape> outputs;
-  for (const torch::Tensor& leaf : batch.leaves()) inputs.push_back(leaf.sizes().vec());
+  // Targets and outputs have the samples for certain, where an input may be shared.
+  std::vector<Shape> witnesses;
+  const LeafSet targets = trace.targets();
+  for (const torch::Tensor& leaf : batch.leaves()) {
+    if ((targets & leaf_bit(inputs.size())) != 0) witnesses.push_back(leaf.sizes().vec());
+    inputs.push_back(leaf.sizes().vec());
+  }
   for (const size_t i : trace.results) {
-    if (trace[i].sketch.numel() > 1) outputs.push_back(trace[i].sketch.shape);
+    if (trace[i].sketch.numel() > 1) witnesses.push_back(trace[i].sketch.shape);
   }
-  Layout layout = layout_of_size(batch, options, commonest_size(inputs, outputs));
+  Layout layout = layout_of_size(batch, options, commonest_size(inputs, witnesses));
 
-  std::vector<Shape> witnesses = outputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if ((trace.targets() & leaf_bit(i)) != 0) witnesses.push_back(inputs[i]);
-  }
   const bool borne_out = std::ranges::any_of(witnesses, [&](const Shape& shape) {
     return first_axis_of(shape, layout.size, 2).has_value();
   });
   const bool plain =
       std::ranges::count(layout.axes, std::optional<int64_t>(0)) == std::ssize(inputs);
-  layout.doubtful = !borne_out && !(plain && (inputs.size() == 1 || witnesses.empty()));
+  layout.doubtful |= !borne_out && !(plain && (inputs.size() == 1 || witnesses.empty()));
   return layout;
 }
 
@@ -185,7 +199,7 @@ Layout find_layout(const TrialBatch& trial, const VerifyOptions& options, const 
   if (trial.size == 0) return opaque ? Layout() : guess_layout(trial.batch, options, trace);
   Layout by_size = layout_of_size(trial.batch, options, trial.size);
   if (!trial.collate || trial.size == 1) {
-    by_size.doubtful = opaque;
+    by_size.doubtful |= opaque;
     return by_size;
   }
   if (!opaque) {

@@ -49,7 +49,7 @@ Finding unclear(const Comparison& comparison, size_t value) {
 Finding judge_layers(const Comparison& comparison, std::string_view what) {
   const Trace& trace = comparison.trace();
   const std::vector<bool> reached = trace.ancestry(trace.results, [&](size_t i) {
-    return trace[i].applies_weights && (comparison.is_apart(i) || comparison.is_mixed(i));
+    return trace[i].applies_weights && (comparison[i].responds_to_both || comparison.is_mixed(i));
   });
   std::optional<size_t> open;
   bool responds = false;

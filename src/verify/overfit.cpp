@@ -27,6 +27,7 @@ struct Example {
 
 struct Curve {
   std::vector<double> losses;
+  int updates = 0;
 
   double best() const { return std::ranges::min(losses); }
   bool has_learnt() const {
@@ -80,13 +81,22 @@ Curve descend(Sandbox& sandbox, const Example& example, const Update& update, in
     random.rewind();
     std::optional<double> total;
     const Batch batch = copy_of(example.batch);
-    play(run, {.batch = batch, .size = example.size},
+    // A manual step may accumulate over several batches.
+    const int64_t index = run.module.module_options().automatic_optimization ? 0 : step;
+    play(run,
+         {.batch = batch,
+          .index = index % std::max<int64_t>(run.num_batches.value_or(steps), 1),
+          .size = example.size},
          {.on_loss =
               [&](const torch::Tensor& loss, const std::function<void()>& backward) {
                 total = total.value_or(0) + read_number(loss);
                 backward();
               },
-          .on_step = [&](size_t i, const torch::Tensor& loss) { update(run.optimizer(i), loss); }});
+          .on_step =
+              [&](size_t i, const torch::Tensor& loss) {
+                update(run.optimizer(i), loss);
+                ++curve.updates;
+              }});
     if (!total) fail("no loss went through Step::backward");
     curve.losses.push_back(std::isnan(*total) ? std::numeric_limits<double>::infinity() : *total);
     if (curve.has_exploded()) break;
@@ -144,7 +154,8 @@ Finding judge(const Curve& curve, const Example& example) {
             "nll_loss takes log-probabilities; end the model in log_softmax, or use cross_entropy"};
   }
   if (curve.has_learnt()) return {Check::overfit, Verdict::passed};
-  const bool stuck = curve.best() > stuck_share * curve.losses[0] && !curve.still_falls();
+  const bool stuck =
+      curve.updates >= 100 && curve.best() > stuck_share * curve.losses[0] && !curve.still_falls();
   // Smaller batches than the loader's can be hard in ways of their own.
   if (term && term->within_reach && stuck && (example.size <= 2 || !term->obstacle.empty())) {
     return {Check::overfit, Verdict::failed, seen + " and no further",

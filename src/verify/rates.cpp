@@ -61,9 +61,10 @@ RaisedRates::RaisedRates(Run& run, const std::function<bool(const torch::Tensor&
     for (size_t j = 0; j < groups.size(); ++j) {
       const std::optional<double> rate = rate_of(groups[j]);
       if (!rate || *rate > 1e-7) continue;
-      if (*rate == 0 && std::ranges::any_of(groups[j].params(), stays)) continue;
+      const bool is_zero = *rate < 1e-11 && !has_schedule(run.optimizers[i], j);
+      if (is_zero && std::ranges::any_of(groups[j].params(), stays)) continue;
       raised.push_back(&groups[j]);
-      if (*rate < 1e-11 && !has_schedule(run.optimizers[i], j)) from_zero_.emplace_back(i, j);
+      if (is_zero) from_zero_.emplace_back(i, j);
     }
   }
   for (auto* group : raised) group->options().set_lr(marked_rate);

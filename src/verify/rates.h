@@ -14,7 +14,7 @@ void set_rates(Run& run, double rate);
 /// at the start of a warm-up.
 class RaisedRates {
  public:
-  /// A group with a tensor that `stays` keeps a rate of zero.
+  /// A group with a tensor that `stays` keeps a rate of zero that no schedule raises.
   RaisedRates(Run& run, const std::function<bool(const torch::Tensor&)>& stays);
 
   /// The tensors of groups whose rate was zero and that neither the step nor a schedule has set

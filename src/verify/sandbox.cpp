@@ -62,7 +62,10 @@ Sandbox::Sandbox(Run& real, Host host)
     : snapshot_(real.module, optimized_tensors(real), real.device),
       run_(real.module, Stage::fit, folder_.path()) {
   run_.verifying = true;
+  run_.writes_files = false;
   run_.device = real.device;
+  // Not autocast, whose rounding would hide weak mixing.
+  if (real.precision == Precision::float64) run_.precision = real.precision;
   run_.seed = real.seed;
   run_.limits = real.limits;
   run_.num_batches = real.num_batches;

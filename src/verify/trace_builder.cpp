@@ -34,6 +34,19 @@ bool cross_each_other(const torch::Tensor& a, const torch::Tensor& b) {
   return false;
 }
 
+/// The largest operand that comes from parameters alone, or null.
+const Value* weights_among(const Trace& trace, const std::vector<size_t>& operands,
+                           std::string_view op) {
+  const Value* largest = nullptr;
+  for (const size_t index : operands) {
+    const Value& operand = trace[index];
+    // What a generator makes of noise is data, though none of the batch went into it.
+    if (operand.from_batch() || (operand.random && !is_layer(op))) continue;
+    if (operand.weight_size > (largest ? largest->weight_size : 0)) largest = &operand;
+  }
+  return largest;
+}
+
 Sketch sketch_of_pairs(const OperatorCall& call, int64_t most_values) {
   torch::Tensor prediction = call.inputs[0];
   const torch::Tensor& target = call.inputs[1];
@@ -159,13 +172,9 @@ void TraceBuilder::add_output(const OperatorCall& call, Value value, size_t inde
   uint64_t place = derive_seed(hash_of(call.op), index);
   const bool takes_weights = value.from_batch() && !call.in_backward && !is_class_loss(call.op) &&
                              !is_elementwise_loss(call.op);
-  const auto weights = std::ranges::find_if(value.parents, [&](size_t i) {
-    // What a generator makes of noise is data, though none of the batch went into it.
-    return trace_[i].from_weights() && !trace_[i].from_batch() &&
-           (!trace_[i].random || is_layer(call.op));
-  });
-  if (takes_weights && weights != value.parents.end()) {
-    const Value& operand = trace_[*weights];
+  const Value* weights = takes_weights ? weights_among(trace_, value.parents, call.op) : nullptr;
+  if (weights) {
+    const Value& operand = *weights;
     const bool spreads = is_product(call.op) || value.sketch.numel() > operand.sketch.numel();
     value.meets_weights = true;
     value.applies_weights = is_layer(call.op) || (operand.weight_size > 1 && spreads);

@@ -27,7 +27,7 @@ void gather_tensors(const c10::IValue& argument, std::vector<torch::Tensor>& ten
 
 struct Tracer::Pending : at::ObserverContext {
   OperatorCall call;
-  std::vector<c10::IValue> arguments;  ///< Only of a batch normalisation in training mode.
+  std::vector<c10::IValue> arguments;  ///< Only of a batch normalisation.
 };
 
 Tracer::Tracer(torch::nn::Module& module, const Batch& batch, BatchStatistics* pinned)
@@ -64,7 +64,7 @@ std::unique_ptr<at::ObserverContext> Tracer::on_start(const at::RecordFunction& 
   if (!arguments.empty() && arguments.back().isDouble()) {
     pending->call.last_number = arguments.back().toDouble();
   }
-  if (name == "batch_norm" && arguments[5].toBool()) {
+  if (name == "batch_norm") {
     pending->arguments.assign(arguments.begin(), arguments.end());
   }
   tracer->busy_ = true;
@@ -95,6 +95,7 @@ void Tracer::on_end(const at::RecordFunction& function, at::ObserverContext* con
 
 void Tracer::pin_statistics(const Pending& pending) {
   const torch::Tensor& input = pending.call.inputs[0];
+  if (input.numel() <= input.size(1)) return;
   if (normalisations_ == pinned_->size()) {
     std::vector<int64_t> axes{0};
     for (int64_t axis = 2; axis < input.dim(); ++axis) axes.push_back(axis);

@@ -17,7 +17,7 @@ using BatchStatistics = std::vector<std::pair<torch::Tensor, torch::Tensor>>;
 class Tracer {
  public:
   /// With `pinned`, batch normalisation takes its statistics from there, or leaves them there for
-  /// later calls; so it mixes no samples, and hides no mixing elsewhere.
+  /// later calls; so it mixes no samples, yet keeps the signal alive as it does in training.
   Tracer(torch::nn::Module& module, const Batch& batch, BatchStatistics* pinned = nullptr);
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;

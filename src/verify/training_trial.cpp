@@ -151,7 +151,9 @@ class Trial {
     }
     managed.clip();
     // Past the schedule, whose warm-up may start at zero.
-    managed.optimizer().step([&] { return loss.defined() ? loss : at::zeros({}); });
+    if (!FusedStep().try_step(managed.optimizer(), /*gate=*/{})) {
+      managed.optimizer().step([&] { return loss.defined() ? loss : at::zeros({}); });
+    }
     // One small update can vanish in rounding, so an optimizer is judged as a whole.
     const bool works = is_stock(managed.optimizer()) ||
                        std::ranges::any_of(driven, [&](const ParameterRecord* parameter) {

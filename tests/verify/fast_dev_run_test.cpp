@@ -87,6 +87,23 @@ TEST(FastDevRun, BeforeFitLeavesTheRealRunAsItIs) {
   }
 }
 
+TEST(FastDevRun, BeforeFitIgnoresARequestForACheckpoint) {
+  const support::TempDir root;
+  Model model;
+  int requests = 0;
+  model.training = [&](const fulgur::Batch& batch, fulgur::Step& step) {
+    if (step.verifying()) {
+      step.request_checkpoint(root.path() / "trial.safetensors");
+      ++requests;
+    }
+    return model.loss(batch);
+  };
+  fulgur::Trainer(quiet({.fast_dev_run = FastDevRun::before_fit, .max_steps = 1}))
+      .fit(model, regression_loader(8, {.batch_size = 8}));
+  EXPECT_EQ(requests, 1);
+  EXPECT_TRUE(std::filesystem::is_empty(root.path()));
+}
+
 TEST(FastDevRun, BeforeFitMeetsAnErrorAtTheEpochsEndBeforeTrainingStarts) {
   CountedModel model;
   model.epoch_end = [](fulgur::EpochEnd& end) { end.metrics().at("misspelt"); };

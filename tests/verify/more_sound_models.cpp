@@ -38,7 +38,7 @@ void deep_model_with_batch_norm(Net& net) {
   }
   layers->push_back(nn::Linear(6, 3));
   net.add(layers);
-  net.options.skip = {fulgur::Check::overfit};
+
   net.classify(features(), 3, [=](const Tensor& x) mutable { return layers->forward(x); });
   net.forward = nullptr;
 }
@@ -255,10 +255,39 @@ void weights_by_the_batchs_class_counts(Net& net) {
   });
 }
 
+void accumulating_by_hand(Net& net) {
+  auto body = net.mlp(6, 3);
+  net.data = fulgur::list({features(), labels(3)});
+  net.training = [=](const fulgur::Batch& batch, fulgur::Step& step) -> fulgur::Output {
+    step.backward(cross_entropy(body(batch[0].tensor()), batch[1].tensor()) / 4);
+    if ((step.batch_idx() + 1) % 4 == 0) step.optimizer_step();
+    return {};
+  };
+}
+
+void graphs_with_as_many_features(Net& net) {
+  auto first = net.linear(n, 12);
+  auto head = net.linear(12, 3);
+  net.data = fulgur::list({torch::randn({3 * n, n}), torch::arange(3 * n) % n, labels(3)});
+  net.training = [=](const fulgur::Batch& batch, fulgur::Step& /*step*/) {
+    const auto [x, graph, y] = batch.tensors<3>();
+    return cross_entropy(head(torch::zeros({y.size(0), 12}).index_add(0, graph, first(x).relu())),
+                         y);
+  };
+}
+
+void output_normalised_without_parameters(Net& net) {
+  auto body = net.mlp(6, 3);
+  net.classify(features(), 3, [=](const Tensor& x) { return torch::layer_norm(body(x), {3}); });
+}
+
 }  // namespace
 
 std::vector<Entry> more_sound_models() {
   return {
+      {"output_normalised_without_parameters", std::nullopt, output_normalised_without_parameters},
+      {"accumulating_by_hand", std::nullopt, accumulating_by_hand, /*manual=*/true},
+      {"graphs_with_as_many_features", std::nullopt, graphs_with_as_many_features},
       {"vision_transformer", std::nullopt, vision_transformer},
       {"frames_folded_into_the_batch", std::nullopt, frames_folded_into_the_batch},
       {"deep_model_with_batch_norm", std::nullopt, deep_model_with_batch_norm},

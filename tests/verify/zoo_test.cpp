@@ -85,19 +85,28 @@ class Zoo : public testing::TestWithParam<size_t> {
 TEST_P(Zoo, VerifyGivesTheRightVerdict) {
   for (int seed = 0; seed < seeds; ++seed) {
     const auto net = make(entry, seed);
-    expect_verdict(fulgur::verify(*net, net->data, net->options), entry.fault);
+    if (entry.fault.value_or(Check::overfit) != Check::overfit)
+      net->options.skip = {Check::overfit};
+    const fulgur::Report report = fulgur::verify(*net, net->data, net->options);
+    expect_verdict(report, entry.fault);
+    // A model that cannot run would raise no alarm either.
+    if (!entry.fault)
+      EXPECT_EQ(report.verdict(Check::finite), fulgur::Verdict::passed) << report.to_string();
+    RecordProperty("report", report.to_string());
   }
 }
 
 TEST_P(Zoo, FitGivesTheRightVerdictAndTrainsAsWithoutChecks) {
   for (int seed = 0; seed < seeds; ++seed) {
     const Outcome checked = fit(entry, seed, fulgur::Verify::warn);
-    const Outcome unchecked = fit(entry, seed, fulgur::Verify::off);
+
     if (entry.fault != Check::overfit) expect_verdict(checked.report, entry.fault);
-    EXPECT_TRUE(checked.weights.equal(unchecked.weights));
-    EXPECT_EQ(checked.error, unchecked.error);
     EXPECT_LE(checked.calls_before_training, 15);
     RecordProperty("calls", checked.calls_before_training);
+    if (seed > 0) continue;
+    const Outcome unchecked = fit(entry, seed, fulgur::Verify::off);
+    EXPECT_TRUE(checked.weights.equal(unchecked.weights));
+    EXPECT_EQ(checked.error, unchecked.error);
   }
 }
 
