@@ -37,7 +37,9 @@ void CSVLogger::log_metrics(LogRow& row) {
 
 void CSVLogger::on_run_end(Context& context) {
   if (!file_ && restored_rows_ && context.global_step() > first_step_) open(context);
-  *this = {};
+  const auto file = std::exchange(*this, {}).file_;
+  if (const auto curves = file ? file->curves() : std::vector<detail::Panel>(); !curves.empty())
+    detail::replace_file(context.run_dir() / "curves.svg", detail::to_svg(curves));
 }
 
 void CSVLogger::save_state(State& state) const {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "core/fail.h"
@@ -13,8 +14,10 @@ namespace fs = std::filesystem;
 
 namespace {
 
-std::string quote_if_needed(const std::string& name) {
-  if (name.find_first_of(",\"\r\n") == std::string::npos) return name;
+std::string quote_if_needed(std::string name) {
+  // A spreadsheet would run such a name as a formula. An apostrophe in front keeps it text.
+  if (name.find_first_of("=+-@\t\r'") == 0) name.insert(0, 1, '\'');
+  if (name.find_first_of(",;\t\"\r\n") == std::string::npos) return name;
   std::string quoted = "\"";
   for (const char letter : name) quoted.append(letter == '"' ? 2 : 1, letter);
   return quoted + '"';
@@ -39,6 +42,7 @@ std::vector<std::string> take_header(std::string_view& text) {
     }
     previous = letter;
   }
+  for (std::string& name : names) name.erase(0, name.starts_with('\'') ? 1 : 0);
   return names;
 }
 
@@ -117,6 +121,28 @@ void MetricsFile::rewrite(const std::vector<std::string>& rows) {
   replace_file(path_, text);
   file_.emplace(path_, O_WRONLY | O_APPEND);
   rows_ = std::ssize(rows);
+}
+
+std::vector<Panel> MetricsFile::curves() {
+  const std::vector<std::string> rows = recover_rows();
+  std::vector<Panel> panels;
+  panels.reserve(columns_.size());
+  for (const std::string& name : columns_) panels.push_back({.title = name, .x_label = "step"});
+  for (std::string_view row : rows) {
+    double step = 0;
+    for (size_t column = 0; column < panels.size(); ++column) {
+      const size_t end = std::min(row.find(','), row.size());
+      if (double value = 0;
+          std::from_chars(row.data(), row.data() + end, value).ec == std::errc()) {
+        if (column == 1) step = value;
+        if (column > 1) panels[column].points.push_back({.x = step, .y = value});
+      }
+      row.remove_prefix(std::min(end + 1, row.size()));
+    }
+  }
+  std::erase_if(panels, [](const Panel& panel) { return panel.points.empty(); });
+  std::ranges::sort(panels, {}, &Panel::title);
+  return panels;
 }
 
 void MetricsFile::append(int64_t epoch, int64_t step, const Metrics& values) {

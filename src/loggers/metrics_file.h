@@ -7,6 +7,7 @@
 
 #include "core/files.h"
 #include "fulgur/metrics/metrics.h"
+#include "loggers/svg_plot.h"
 
 namespace fulgur::detail {
 
@@ -18,6 +19,8 @@ class MetricsFile {
 
   void append(int64_t epoch, int64_t step, const Metrics& values);
   int64_t rows() const { return rows_; }
+  /// Each metric of the file against the step.
+  std::vector<Panel> curves();
 
  private:
   /// The rows on disk. A file that someone has edited is set aside, and counts as empty.

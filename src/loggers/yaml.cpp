@@ -8,6 +8,8 @@
 #include <cctype>
 #include <cmath>
 
+#include "loggers/unicode.h"
+
 namespace fulgur::detail {
 
 namespace {
@@ -16,11 +18,17 @@ constexpr int64_t most_tensor_elements = 1000;
 
 std::string quote(std::string_view text) {
   std::string quoted = "\"";
-  for (const char letter : text) {
-    if (static_cast<unsigned char>(letter) < ' ' || letter == 0x7F) {
-      quoted += fmt::format("\\x{:02x}", letter);
+  while (!text.empty()) {
+    const std::string_view before = text;
+    const uint32_t code = take_character(text);
+    if (code < ' ' || (code >= 0x7F && code < 0xA0)) {
+      quoted += fmt::format("\\x{:02x}", code);
+    } else if (code == 0x2028 || code == 0x2029 || (code >= 0xFEFF && code <= 0xFFFF)) {
+      // Some of these end a line in YAML 1.1, and some may not stand in a file.
+      quoted += fmt::format("\\u{:04x}", code);
     } else {
-      quoted.append(letter == '"' || letter == '\\' ? "\\" : "").push_back(letter);
+      quoted.append(code == '"' || code == '\\' ? "\\" : "");
+      quoted.append(before.substr(0, before.size() - text.size()));
     }
   }
   return quoted + '"';
@@ -97,6 +105,24 @@ std::string mapping_text(const State& state, const std::string& indent) {
 }
 
 }  // namespace
+
+FlatValues flattened(const State& state) {
+  FlatValues values;
+  for (const auto& [name, value] : entries(state)) {
+    std::visit(
+        [&]<class T>(const T& held) {
+          if constexpr (std::is_same_v<T, std::shared_ptr<const State>>) {
+            for (const auto& [inner, leaf] : flattened(*held)) values[name + "/" + inner] = leaf;
+          } else if constexpr (std::is_same_v<T, Tree>) {
+            values[name] = tree_text(held);
+          } else {
+            values[name] = held;
+          }
+        },
+        value.held);
+  }
+  return values;
+}
 
 std::string to_yaml(const State& state) { return state.empty() ? "{}\n" : mapping_text(state, ""); }
 

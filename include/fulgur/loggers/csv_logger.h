@@ -11,7 +11,8 @@ namespace detail {
 class MetricsFile;
 }
 
-/// Writes metrics.csv and hparams.yaml into the run's folder. The Trainer has one by default.
+/// Writes metrics.csv, hparams.yaml and curves.svg into the run's folder. The Trainer has one by
+/// default.
 class CSVLogger final : public Logger {
  public:
   void on_run_start(Context& context) override;

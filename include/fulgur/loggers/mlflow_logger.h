@@ -1,0 +1,58 @@
+// Part of the optional component `mlflow`: link fulgur::mlflow.
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "fulgur/core/options.h"
+#include "fulgur/hooks/logger.h"
+
+namespace fulgur {
+
+namespace detail {
+class MLflowSender;
+}
+
+struct MLflowLoggerOptions {
+  FULGUR_OPTIONS;
+  std::string experiment_name = "fulgur";  ///< Created if the server lacks it.
+  /// The longest that the end of a run waits for the server.
+  std::chrono::duration<double> flush_timeout{10};
+  int64_t max_queued_values = 1'000'000;  ///< While so many wait for the server, more are dropped.
+  std::string run_name{};
+  std::map<std::string, std::string> tags{};
+  std::string token{};         ///< A bearer token; by default, MLFLOW_TRACKING_TOKEN.
+  std::string tracking_uri{};  ///< http:// or https://; by default, MLFLOW_TRACKING_URI.
+};
+
+/// Sends metrics and hyperparameters to an MLflow server from a thread of its own. No fault of the
+/// server stalls or ends training; a warning tells what could not be sent.
+class MLflowLogger final : public Logger {
+ public:
+  explicit MLflowLogger(MLflowLoggerOptions options = {});
+
+  /// The server's name for the latest run, once that has ended; empty if it was never reached.
+  const std::string& run_id() const { return run_id_; }
+  /// The metric values and hyperparameters of the latest run that the server did not confirm.
+  int64_t unsent() const { return unsent_; }
+
+  void on_run_start(Context& context) override;
+  void log_metrics(LogRow& row) override;
+  void on_run_end(Context& context) override;
+  void save_state(State& state) const override;
+  void load_state(const State& state) override;
+
+ private:
+  MLflowLoggerOptions options_;
+  std::shared_ptr<detail::MLflowSender> sender_;
+  std::string run_key_;
+  std::string restored_key_;
+  std::string run_id_;
+  int64_t unsent_ = 0;
+  std::exception_ptr callers_exception_;
+};
+
+}  // namespace fulgur

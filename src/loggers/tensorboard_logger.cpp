@@ -1,0 +1,85 @@
+#include "fulgur/loggers/tensorboard_logger.h"
+
+#include <torch/types.h>
+
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/tensors.h"
+#include "fulgur/hooks/module.h"
+#include "loggers/event_file.h"
+
+namespace fulgur {
+
+namespace {
+
+/// As LogRow::step.
+int64_t latest_step(const Context& context) {
+  return std::max<int64_t>(context.global_step() - 1, 0);
+}
+
+/// Bytes [height, width, channels].
+torch::Tensor as_pixels(torch::Tensor images) {
+  while (images.dim() < 4) images = images.unsqueeze(0);
+  images = images.detach().cpu();
+  if (images.scalar_type() != torch::kByte)
+    images = images.to(torch::kFloat).nan_to_num().clamp(0, 1).mul(255).round().to(torch::kByte);
+  const int64_t count = images.size(0);
+  const auto columns = static_cast<int64_t>(std::ceil(std::sqrt(count)));
+  const int64_t rows = (count + columns - 1) / columns;
+  return torch::constant_pad_nd(images, {0, 0, 0, 0, 0, 0, 0, (rows * columns) - count})
+      .unflatten(0, {rows, columns})
+      .permute({0, 3, 1, 4, 2})
+      .reshape({rows * images.size(2), columns * images.size(3), images.size(1)})
+      .contiguous();
+}
+
+}  // namespace
+
+void TensorBoardLogger::on_run_start(Context& context) {
+  folder_ = context.run_dir();
+  file_ = std::make_shared<detail::EventFile>(folder_);
+  if (!context.fitting()) return;
+  file_->start_session(context.global_step());
+  if (const State& hparams = context.module().hparams(); !hparams.empty())
+    file_->add_hyperparameters(context.global_step(), hparams);
+}
+
+void TensorBoardLogger::log_metrics(LogRow& row) { file_->add_scalars(row.step(), row.values()); }
+
+void TensorBoardLogger::on_run_end(Context& /*context*/) { file_.reset(); }
+
+bool TensorBoardLogger::is_listening(const Context& context) const {
+  // A trial run has a folder of its own.
+  return file_ && !context.sanity_checking() && context.run_dir() == folder_;
+}
+
+void TensorBoardLogger::log_image(const Context& context, std::string_view tag,
+                                  const torch::Tensor& image) {
+  if (!image.defined() || image.numel() == 0 || image.dim() < 2 || image.dim() > 4 ||
+      (image.dim() > 2 && image.size(-3) > 4)) {
+    detail::fail(
+        "log_image(\"{}\"): needs [H, W], [C, H, W] or [N, C, H, W] with 1 to 4 channels, "
+        "but got {}; permute or reshape it",
+        tag, detail::describe(image));
+  }
+  if (is_listening(context)) file_->add_image(latest_step(context), tag, as_pixels(image));
+}
+
+void TensorBoardLogger::log_histogram(const Context& context, std::string_view tag,
+                                      const torch::Tensor& values) {
+  if (!values.defined())
+    detail::fail("log_histogram(\"{}\"): the tensor is undefined, as a gradient is before backward",
+                 tag);
+  if (!is_listening(context)) return;
+  const torch::Tensor wide = values.detach().cpu().to(torch::kDouble);
+  const torch::Tensor finite = wide.masked_select(wide.isfinite());
+  if (finite.numel() > 0) file_->add_histogram(latest_step(context), tag, finite);
+}
+
+void TensorBoardLogger::log_text(const Context& context, std::string_view tag,
+                                 std::string_view text) {
+  if (is_listening(context)) file_->add_text(latest_step(context), tag, text);
+}
+
+}  // namespace fulgur
