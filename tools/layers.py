@@ -9,7 +9,8 @@ LAYERS = [
     ["data", "metrics", "optim", "distributed", "checkpoint"],
     ["hooks", "io"],
     ["loop", "callbacks", "loggers"],
-    ["verify", "tune"],
+    ["verify"],
+    ["tune"],
     ["trainer"],
     ["cli"],
 ]

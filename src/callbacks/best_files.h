@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "fulgur/callbacks/mode.h"
+#include "fulgur/core/mode.h"
 #include "fulgur/core/state.h"
 
 namespace fulgur::detail {

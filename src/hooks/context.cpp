@@ -83,7 +83,15 @@ void Context::log(std::string_view name, const torch::Tensor& value, LogOptions 
   }
 }
 
+void Context::log(std::string_view name, Metric& metric, LogOptions options) {
+  run_.visible_metrics->objects().log(name, metric, options, log_site(name));
+}
+
 void Context::log_number(std::string_view name, double value, const LogOptions& options) {
+  run_.visible_metrics->log(name, value, options, log_site(name));
+}
+
+detail::LogSite Context::log_site(std::string_view name) const {
   if (!span_) {
     detail::fail(
         "log(\"{}\"): on_metrics, on_before_stop and loggers see final values and cannot add any; "
@@ -91,8 +99,7 @@ void Context::log_number(std::string_view name, double value, const LogOptions& 
         "or epoch hook",
         name);
   }
-  run_.visible_metrics->log(name, value, options,
-                            {.stage = run_.stage, .span = *span_, .loader = log_loader_});
+  return {.stage = run_.stage, .span = *span_, .loader = log_loader_};
 }
 
 BatchContext::BatchContext(detail::Run& run, const detail::BatchInfo& batch)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/state_tensors.h"
 #include "core/text.h"
 #include "hooks/run.h"
 
@@ -54,6 +55,14 @@ Output Module::test_step_end(Output output, Step& /*step*/) { return output; }
 
 void Module::save_hyperparameters(const State& hyperparameters) {
   for (const auto& [name, value] : detail::entries(hyperparameters)) hparams_.set(name, value);
+}
+
+void Module::register_stateful(std::string name, Stateful& member) {
+  add_registered(
+      {.name = name,
+       .owner = this,
+       .save = [name, &member](State& state) { state.set(name, detail::state_of(member)); },
+       .load = [name, &member](const State& state) { member.load_state(state.get<State>(name)); }});
 }
 
 void Module::add_registered(Registered member) {

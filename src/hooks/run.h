@@ -66,6 +66,7 @@ struct Run {
   Stateful* data = nullptr;  ///< The DataModule.
 
   std::optional<Origin> origin;
+  bool keeps_predictions = true;
   bool writes_files = true;
   BackgroundWriter writer;
   bool wrapped_up = false;  ///< Whether hooks have seen the end of an epoch that is not over.

@@ -9,6 +9,7 @@
 #include "core/tensors.h"
 #include "distributed/broadcast_tensors.h"
 #include "hooks/collectives.h"
+#include "loop/profiling.h"
 
 namespace fulgur::detail {
 
@@ -69,8 +70,17 @@ void rejoin_random_streams(Run& run) {
   set_random_state(state);
 }
 
-void publish_epoch(Run& run) {
+State save_metric_objects(Run& run) {
+  if (run.cursor.next == Next::begin_epoch) return {};
+  return run.metrics.objects().save(
+      [&](const State& own) { return gather_states(*run.group, own, /*to_all=*/true); });
+}
+
+void publish_epoch(Run& run, Span logged_in) {
   MetricStore& store = *run.visible_metrics;
+  store.objects().publish(run.stage, logged_in, [&](const State& own) {
+    return gather_states(*run.group, own, /*to_all=*/true);
+  });
   store.settle();
   if (run.group->is_shared()) {
     store.end_epoch(run.stage, gather_states(*run.group, store.save(), /*to_all=*/true));
@@ -81,10 +91,14 @@ void publish_epoch(Run& run) {
 
 void notify_epoch_end(Run& run, void (Hooks::*hook)(EpochEnd&), EpochEnd&& event) {
   for (size_t i = 0; i < run.hooks.size(); ++i) {
-    (run.hooks[i]->*hook)(event);
-    if (i == 0 && run.group->is_shared()) publish_epoch(run);
+    if (run.clock.profile()) {
+      call_profiled(run, *run.hooks[i], hook, event);
+    } else {
+      (run.hooks[i]->*hook)(event);
+    }
+    if (i == 0 && run.group->is_shared()) publish_epoch(run, Span::epoch);
   }
-  if (run.group->is_shared()) publish_epoch(run);
+  if (run.group->is_shared()) publish_epoch(run, Span::epoch);
 }
 
 std::vector<Output> gather_predictions(Run& run, std::vector<Output> own) {

@@ -26,8 +26,11 @@ void separate_random_streams(Run& run);
 /// So that the program goes on alike on all ranks.
 void rejoin_random_streams(Run& run);
 
-/// Ends the current stage's epoch in the metric store, with the sums of all ranks.
-void publish_epoch(Run& run);
+/// Ends the current stage's epoch in the metric store, with the sums of all ranks. Of the metric
+/// objects, it totals up those that were logged in that span.
+void publish_epoch(Run& run, Span logged_in = Span::batch);
+/// This rank's totals of training's metric objects, for a checkpoint. Every rank must call it.
+State save_metric_objects(Run& run);
 /// Sends an epoch's last hook. What the module logs there is reduced before callbacks see it.
 void notify_epoch_end(Run& run, void (Hooks::*hook)(EpochEnd&), EpochEnd&& event);
 

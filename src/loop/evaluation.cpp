@@ -109,7 +109,8 @@ Evaluated evaluate_up_to(Run& run, Stage stage, const Loaders& loaders, Limit li
   const torch::NoGradGuard no_grad;
 
   const StageCalls& calls = calls_of(stage);
-  const bool keep = stage == Stage::predict || run.module.module_options().keep_outputs;
+  const bool keep =
+      stage == Stage::predict ? run.keeps_predictions : run.module.module_options().keep_outputs;
   Evaluated result{.finished = true, .outputs = std::vector<std::vector<Output>>(loaders.size())};
   run.visible_metrics->begin_epoch(stage);
   notify(run, calls.start, {run, Span::run});

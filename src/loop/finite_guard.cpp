@@ -33,10 +33,10 @@ void FiniteGuard::shut_gate_unless_finite(const torch::Tensor& values) {
 
 void FiniteGuard::settle() {
   if (!gate_.defined() || read_number(gate_) == 0) return;
-  fail(
+  throw NotFinite(fmt::format(
       "fit: the loss or a gradient is not finite at step {}, and nothing was applied from there "
       "on; {}",
-      run_.global_step - std::llround(read_number(windows_since_shut_)), advice);
+      run_.global_step - std::llround(read_number(windows_since_shut_)), advice));
 }
 
 void FiniteGuard::begin_window() {
@@ -48,6 +48,7 @@ void FiniteGuard::begin_window() {
     buffers_and_copies_.emplace_back(buffer, buffer.detach().clone());
   }
   sums_ = run_.settled_metrics().sums();
+  metric_totals_ = run_.metrics.objects().snapshot();
 }
 
 bool FiniteGuard::accepts(const torch::Tensor& loss) {
@@ -82,7 +83,7 @@ void FiniteGuard::reject(const std::string& cause) {
   const std::string where = fmt::format("at step {} (epoch {}, batch {})", run_.global_step.load(),
                                         run_.cursor.epoch, run_.cursor.batches);
   if (policy_ == NonFinite::error) {
-    fail("fit: {} {}, and was not applied; {}", cause, where, advice);
+    throw NotFinite(fmt::format("fit: {} {}, and was not applied; {}", cause, where, advice));
   }
   dropped_ = true;
   // Ever more rarely, so that a run which has diverged does not flood its log.
@@ -103,6 +104,7 @@ void FiniteGuard::end_window() {
     }
   }
   run_.settled_metrics().rewind(sums_);
+  run_.metrics.objects().rewind(metric_totals_);
 }
 
 }  // namespace fulgur::detail

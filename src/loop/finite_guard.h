@@ -9,6 +9,12 @@
 
 namespace fulgur::detail {
 
+/// What NonFinite::error throws, so that the learning-rate finder can tell divergence from a fault.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Keeps NaN and infinity away from the weights, one accumulation window at a time.
 ///
 /// On a GPU, looking would make the host wait. There a flag on the device shuts off all further
@@ -42,6 +48,7 @@ class FiniteGuard {
   int64_t windows_dropped_ = 0;
   std::vector<std::pair<torch::Tensor, torch::Tensor>> buffers_and_copies_;
   std::vector<Reduction> sums_;
+  MetricObjects::Snapshot metric_totals_;
   torch::Tensor gate_;
   torch::Tensor windows_since_shut_;
 };

@@ -35,6 +35,7 @@ void with_lifecycle(Run& run, const std::function<void()>& prepare,
                    [&read_only, logger] { logger->on_run_end(read_only); });
     }
     work();
+    if (run.clock.profile()) publish_profile(run);
     run.writer.close();
     send_row(run, /*step_values=*/false);
     while (!ends.empty()) {

@@ -1,5 +1,7 @@
 #include "loop/notify.h"
 
+#include "loop/plateau.h"
+
 namespace fulgur::detail {
 
 void report_batch(Run& run, bool row_due) {
@@ -11,6 +13,7 @@ void report_batch(Run& run, bool row_due) {
 void report_epoch(Run& run) {
   if (run.sanity_checking) return;
   notify(run, &Hooks::on_metrics, {run, /*ends_epoch=*/true});
+  show_schedules_their_monitors(run);
   run.metrics.mark_seen();
   send_row(run, /*step_values=*/false);
 }
@@ -23,7 +26,12 @@ void send_row(Run& run, bool step_values) {
   const Metrics values = run.metrics.take_row(run.stage, step_values);
   if (values.empty()) return;
   LogRow row(run, values);
-  for (Logger* logger : run.loggers) logger->log_metrics(row);
+  for (Logger* logger : run.loggers) {
+    Profile* profile = run.clock.profile();
+    const auto begin = profile ? std::chrono::steady_clock::now() : Profile::Time();
+    logger->log_metrics(row);
+    if (profile) profile->add_hook(typeid(*logger), "log_metrics", begin);
+  }
 }
 
 std::optional<SizedBatch> draw(Run& run, Pass& pass, bool timed) {

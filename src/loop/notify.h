@@ -4,12 +4,17 @@
 
 #include "data/source.h"
 #include "hooks/run.h"
+#include "loop/profiling.h"
 
 namespace fulgur::detail {
 
 /// Calls one hook of the module and of every callback.
 template <class Event>
 void notify(Run& run, void (Hooks::*hook)(Event&), std::type_identity_t<Event>&& event) {
+  if (run.clock.profile()) [[unlikely]] {
+    for (Hooks* hooks : run.hooks) call_profiled(run, *hooks, hook, event);
+    return;
+  }
   for (Hooks* hooks : run.hooks) (hooks->*hook)(event);
 }
 

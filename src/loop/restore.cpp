@@ -137,6 +137,8 @@ void restore_ranks(Fit& fit, const State& ranks) {
        rank += run.group->size()) {
     const auto saved = ranks.get<State>(std::to_string(rank));
     run.metrics.absorb(saved.get<State>("metrics"));
+    if (saved.contains("metric_objects"))
+      run.metrics.objects().absorb(saved.get<State>("metric_objects"));
     absorb_rank(fit, saved);
   }
 }

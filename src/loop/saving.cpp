@@ -76,6 +76,7 @@ State capture_rank(Fit& fit) {
   }
   return {{"random", random},
           {"metrics", run.settled_metrics().save()},
+          {"metric_objects", save_metric_objects(run)},
           {"outputs", list(std::move(outputs))},
           {"gradients", gradients},
           {"streams", capture_streams(fit)}};

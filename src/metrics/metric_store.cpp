@@ -93,6 +93,7 @@ void MetricStore::publish(const Series& series, double value, bool from_step) {
 }
 
 void MetricStore::weigh(double weight) {
+  objects_.end_batch();
   if (!deferred_.empty()) {
     deferred_.push_back({.value = weight});
     return;
@@ -102,6 +103,7 @@ void MetricStore::weigh(double weight) {
 }
 
 void MetricStore::begin_epoch(Stage stage) {
+  objects_.begin_epoch(stage);
   settle();
   for (Series& series : series_) {
     if (series.site.stage == stage) series.sum = {};
@@ -161,6 +163,7 @@ Metrics MetricStore::fresh() const {
 }
 
 void MetricStore::mark_seen() {
+  objects_.release();
   const std::scoped_lock lock(mutex_);
   for (auto& entry : slots_) entry.second.fresh = false;
 }

@@ -13,21 +13,11 @@
 #include "fulgur/core/state.h"
 #include "fulgur/metrics/log_options.h"
 #include "fulgur/metrics/metrics.h"
+#include "metrics/log_site.h"
+#include "metrics/metric_objects.h"
 #include "metrics/reduction.h"
 
 namespace fulgur::detail {
-
-/// How long the thing lasts that a value was logged about.
-enum class Span : uint8_t { batch, epoch, run };
-
-/// Where a value is logged from.
-struct LogSite {
-  Stage stage = Stage::fit;
-  Span span = Span::run;
-  int64_t loader = -1;  ///< The loader's index, if there are several.
-
-  bool operator==(const LogSite&) const = default;
-};
 
 /// Every logged value of a run. The bar, loggers and monitors are views of it. One thread writes;
 /// any may call all().
@@ -44,6 +34,8 @@ class MetricStore {
   /// Adds the batch values logged since the last call to their epochs. It comes after the step,
   /// which may set its weight after it has logged.
   void weigh(double weight);
+
+  MetricObjects& objects() { return objects_; }
 
   /// Empties the stage's running sums.
   void begin_epoch(Stage stage);
@@ -120,6 +112,7 @@ class MetricStore {
   std::deque<Series> series_;
   std::multimap<std::string_view, Series*> by_name_;
   std::vector<Unweighed> unweighed_;
+  MetricObjects objects_{*this};
   std::vector<Deferred> deferred_;
 };
 

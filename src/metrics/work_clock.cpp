@@ -26,6 +26,7 @@ std::optional<Phase> WorkClock::switch_to(std::optional<Phase> phase) {
   if (phase_) {
     running_.seconds_[static_cast<size_t>(*phase_)] +=
         std::chrono::duration<double>(now - since_).count();
+    if (profile_) profile_->add_phase(*phase_, since_, now);
   }
   since_ = now;
   return std::exchange(phase_, phase);

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "fulgur/metrics/throughput.h"
+#include "metrics/profile.h"
 
 namespace fulgur::detail {
 
@@ -31,12 +33,17 @@ class WorkClock {
   /// Changes only in finish_batch, so that every hook and the progress bar see the same numbers.
   const Throughput& reading() const { return reading_; }
 
+  void start_profile() { profile_ = std::make_unique<Profile>(); }
+  /// Null unless the run is profiled.
+  Profile* profile() const { return profile_.get(); }
+
  private:
   std::optional<Phase> switch_to(std::optional<Phase> phase);
 
   Throughput running_;
   Throughput reading_;
   std::optional<Phase> phase_;
+  std::unique_ptr<Profile> profile_;
   std::chrono::steady_clock::time_point since_;
 };
 

@@ -1,5 +1,7 @@
 #include "optim/managed_optimizer.h"
 
+#include <torch/optim.h>
+
 #include <cmath>
 
 #include "core/fail.h"
@@ -10,22 +12,45 @@
 
 namespace fulgur::detail {
 
+namespace {
+
+void set_momentum(torch::optim::OptimizerOptions& options, double momentum) {
+  if (auto* adam = dynamic_cast<torch::optim::AdamOptions*>(&options)) {
+    std::get<0>(adam->betas()) = momentum;
+  } else if (auto* adamw = dynamic_cast<torch::optim::AdamWOptions*>(&options)) {
+    std::get<0>(adamw->betas()) = momentum;
+  } else if (auto* sgd = dynamic_cast<torch::optim::SGDOptions*>(&options)) {
+    sgd->momentum(momentum);
+  } else if (auto* rmsprop = dynamic_cast<torch::optim::RMSpropOptions*>(&options)) {
+    rmsprop->momentum(momentum);
+  } else {
+    fail("Schedule: it sets a momentum, but {} has none; set cycle_momentum = false",
+         type_name(typeid(options)));
+  }
+}
+
+}  // namespace
+
 std::vector<ManagedOptimizer> ManagedOptimizer::make_all(
-    const std::function<void(Optimizers&)>& configure, std::function<int64_t()> estimate_steps,
-    const OptimizerDefaults& defaults) {
-  Optimizers optimizers(std::move(estimate_steps));
+    const std::function<void(Optimizers&)>& configure,
+    const std::function<int64_t(Interval)>& estimate_length, const OptimizerDefaults& defaults) {
+  Optimizers optimizers([&] { return estimate_length(Interval::step); });
   configure(optimizers);
   std::vector<ManagedOptimizer> managed;
   managed.reserve(optimizers.entries_.size());
-  for (const auto& entry : optimizers.entries_) managed.push_back({entry, defaults});
+  for (const auto& entry : optimizers.entries_)
+    managed.push_back({entry, defaults, estimate_length});
   return managed;
 }
 
 ManagedOptimizer::ManagedOptimizer(const Optimizers::Entry& entry,
-                                   const OptimizerDefaults& defaults)
+                                   const OptimizerDefaults& defaults,
+                                   const std::function<int64_t(Interval)>& estimate_length)
     : optimizer_(entry.optimizer_),
       schedule_(entry.schedule_),
       clipping_(entry.clipping_.value_or(defaults.clipping)) {
+  if (schedule_ && schedule_->needs_run_length())
+    run_length_ = estimate_length(schedule_->interval());
   if (defaults.fused) fused_.emplace();
   if (defaults.scales_loss) loss_scale_.emplace();
   apply_schedule();
@@ -60,7 +85,17 @@ void ManagedOptimizer::step(const Closure& closure, const torch::Tensor& gate) {
 
 void ManagedOptimizer::advance(Interval interval) {
   ++(interval == Interval::epoch ? epochs_done_ : steps_done_);
-  if (schedule_ && schedule_->interval() == interval) apply_schedule();
+  apply_schedule();
+}
+
+void ManagedOptimizer::observe(double value) {
+  schedule_->observe(value);
+  apply_schedule();
+}
+
+void ManagedOptimizer::replace_schedule(std::shared_ptr<Schedule> schedule) {
+  schedule_ = std::move(schedule);
+  apply_schedule();
 }
 
 State ManagedOptimizer::save(
@@ -116,13 +151,20 @@ void ManagedOptimizer::apply_schedule() {
   auto& groups = optimizer_->param_groups();
   for (size_t i = 0; i < groups.size(); ++i) {
     if (i == base_rates_.size()) base_rates_.push_back(groups[i].options().get_lr());
-    const double rate =
-        schedule_->learning_rate({.base_lr = base_rates_[i], .count = count, .group = i});
+    const SchedulePoint point{.base_lr = base_rates_[i],
+                              .count = count,
+                              .epochs = epochs_done_,
+                              .group = i,
+                              .run_length = run_length_,
+                              .steps = steps_done_};
+    const double rate = schedule_->learning_rate(point);
     if (!std::isfinite(rate) || rate < 0) {
       fail("Schedule: the learning rate at count {} is {}; it must be finite and not negative",
            count, rate);
     }
     groups[i].options().set_lr(rate);
+    if (const auto momentum = schedule_->momentum(point))
+      set_momentum(groups[i].options(), *momentum);
   }
 }
 

@@ -27,9 +27,9 @@ class ManagedOptimizer {
   using Closure = torch::optim::Optimizer::LossClosure;
 
   /// One for each optimizer that `configure` adds.
-  static std::vector<ManagedOptimizer> make_all(const std::function<void(Optimizers&)>& configure,
-                                                std::function<int64_t()> estimate_steps,
-                                                const OptimizerDefaults& defaults);
+  static std::vector<ManagedOptimizer> make_all(
+      const std::function<void(Optimizers&)>& configure,
+      const std::function<int64_t(Interval)>& estimate_length, const OptimizerDefaults& defaults);
 
   torch::optim::Optimizer& optimizer() const { return *optimizer_; }
   /// The parameters of all groups, which hooks may add to during a run.
@@ -43,6 +43,10 @@ class ManagedOptimizer {
   std::optional<LossScale>& loss_scale() { return loss_scale_; }
   /// Tells the schedule that an epoch or a step is over.
   void advance(Interval interval);
+  /// The logged name that the schedule watches, if any, and a new value of it.
+  std::string monitor() const { return schedule_ ? schedule_->monitor() : ""; }
+  void observe(double value);
+  void replace_schedule(std::shared_ptr<Schedule> schedule);
 
   State save(const torch::OrderedDict<std::string, torch::Tensor>& module_parameters) const;
   /// Returns what could not be restored, a phrase for each thing.
@@ -50,7 +54,8 @@ class ManagedOptimizer {
       const State& state, const torch::OrderedDict<std::string, torch::Tensor>& module_parameters);
 
  private:
-  ManagedOptimizer(const Optimizers::Entry& entry, const OptimizerDefaults& defaults);
+  ManagedOptimizer(const Optimizers::Entry& entry, const OptimizerDefaults& defaults,
+                   const std::function<int64_t(Interval)>& estimate_length);
   void apply_schedule();
 
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
@@ -60,6 +65,7 @@ class ManagedOptimizer {
   std::optional<LossScale> loss_scale_;
   std::vector<torch::Tensor> all_parameters_;
   std::vector<double> base_rates_;
+  std::optional<int64_t> run_length_;
   int64_t epochs_done_ = 0;
   int64_t steps_done_ = 0;
 };

@@ -117,6 +117,7 @@ Session::ActiveRun::ActiveRun(Session& session, Module& module, Stage entry,
   try {
     run_->group = &group;
     run_->stop_token = options.stop_token;
+    run_->keeps_predictions = options.return_predictions;
     wire();
   } catch (...) {
     session.running_ = false;
@@ -130,6 +131,7 @@ void Session::ActiveRun::wire() {
   Run& run = *run_;
   const TrainerOptions& options = session_.options_;
   run.limits = run_limits(options);
+  if (options.profiler) run.clock.start_profile();
   run.device = session_.hardware_.device;
   run.precision = options.precision;
   run.defers_reads = reads_are_deferred(run.device);

@@ -36,7 +36,7 @@ class TrainableGuard {
 
 std::vector<ManagedOptimizer> optimizers_from(const std::function<void(Optimizers&)>& configure) {
   constexpr int64_t planned_steps = 10'000;
-  return ManagedOptimizer::make_all(configure, [] { return planned_steps; }, {});
+  return ManagedOptimizer::make_all(configure, [](Interval /*unit*/) { return planned_steps; }, {});
 }
 
 /// Whether a second call of configure_optimizers gives other objects, so that nobody needs these.

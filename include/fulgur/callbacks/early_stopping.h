@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "fulgur/callbacks/mode.h"
+#include "fulgur/core/mode.h"
 #include "fulgur/core/options.h"
 #include "fulgur/hooks/hooks.h"
 

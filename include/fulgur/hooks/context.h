@@ -20,11 +20,13 @@
 
 namespace fulgur {
 
+class Metric;
 class Module;
 
 namespace detail {
 struct Run;
 struct BatchInfo;
+struct LogSite;
 enum class Span : uint8_t;
 }  // namespace detail
 
@@ -88,6 +90,8 @@ class Context {
   void log(std::string_view name, Number auto value, LogOptions options = {}) {
     log_number(name, static_cast<double>(value), options);
   }
+  /// Takes the metric's updates over, and by default gives one value for the epoch.
+  void log(std::string_view name, Metric& metric, LogOptions options = {});
 
   /// Every rank must make these calls, in the same order. Logged values need none of them.
   torch::Tensor all_reduce(const torch::Tensor& value, Reduce reduce = Reduce::sum) const;
@@ -111,6 +115,7 @@ class Context {
   friend class BatchContext;
 
   void log_number(std::string_view name, double value, const LogOptions& options);
+  detail::LogSite log_site(std::string_view name) const;
 
   detail::Run& run_;
   std::optional<detail::Span> span_;

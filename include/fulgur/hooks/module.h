@@ -55,13 +55,18 @@ class Module : public torch::nn::Module, public Hooks {
   /// Records values for loggers and checkpoints: `save_hyperparameters({{"lr", lr}})`.
   void save_hyperparameters(const State& hyperparameters);
 
-  /// Saves and restores a member that the steps reassign: a tensor or a number.
+  /// Saves and restores a member that the steps reassign: a tensor, a number or a Stateful.
   template <class T>
   void register_state(std::string name, T& member) {
-    add_registered({.name = name,
-                    .owner = this,
-                    .save = [name, &member](State& state) { state.set(name, member); },
-                    .load = [name, &member](const State& state) { member = state.get<T>(name); }});
+    if constexpr (std::derived_from<T, Stateful>) {
+      register_stateful(std::move(name), member);
+    } else {
+      add_registered(
+          {.name = name,
+           .owner = this,
+           .save = [name, &member](State& state) { state.set(name, member); },
+           .load = [name, &member](const State& state) { member = state.get<T>(name); }});
+    }
   }
 
  private:
@@ -75,6 +80,7 @@ class Module : public torch::nn::Module, public Hooks {
   };
 
   void add_registered(Registered member);
+  void register_stateful(std::string name, Stateful& member);
 
   ModuleOptions module_options_;
   State hparams_;

@@ -62,6 +62,7 @@ struct TrainerOptions {
   /// Trains on the same first batches, unshuffled, in every epoch, and validates on as many.
   std::optional<Limit> overfit_batches{};
   Precision precision = Precision::float32;
+  bool profiler = false;  ///< Reports where the time went, and writes a trace for Perfetto.
   /// Validates every n steps, counted across epochs, instead of at the ends of epochs.
   std::optional<int64_t> val_check_interval{};
   Verify verify = Verify::warn;  ///< The model checks on the first batch of a fresh fit.
@@ -72,6 +73,7 @@ struct RunOptions {
   FULGUR_OPTIONS;
   std::filesystem::path ckpt_path{};  ///< A file, "last" or "best".
   bool gather_predictions = true;  ///< False: on several ranks, predict returns this rank's share.
+  bool return_predictions = true;  ///< False: predict keeps none, as with a PredictionWriter.
   std::stop_token stop_token{};    ///< Cancels from another thread: saves, and skips the wrap-up.
 };
 

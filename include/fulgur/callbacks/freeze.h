@@ -1,0 +1,50 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fulgur/core/options.h"
+#include "fulgur/hooks/hooks.h"
+#include "fulgur/optim/schedule.h"
+
+namespace fulgur {
+
+struct FreezeOptions {
+  FULGUR_OPTIONS;
+  bool eval_mode = true;  ///< Also holds batch-norm statistics still, and switches dropout off.
+  int64_t from = 0;       ///< The first frozen epoch or step.
+  Interval interval = Interval::epoch;
+  std::vector<std::string> modules{};  ///< Registered names, such as "backbone" or "encoder.0".
+  std::optional<int64_t> until{};      ///< The first that trains again; by default, none does.
+};
+
+/// Keeps submodules from training for a part of `fit`. Their parameters belong in the optimizer
+/// from the start. Add one for each stage of a gradual unfreezing.
+class Freeze final : public Callback {
+ public:
+  explicit Freeze(FreezeOptions options);
+
+  void setup(Context& context) override;
+  void on_fit_start(Context& context) override;
+  void on_train_batch_start(BatchContext& batch) override;
+  void teardown(Context& context) override;
+  void save_state(State& state) const override;
+  void load_state(const State& state) override;
+
+ private:
+  bool is_due(const Context& context) const;
+  void freeze(Module& module);
+  void thaw();
+
+  FreezeOptions options_;
+  bool frozen_ = false;
+  /// What freeze changed, so that what was frozen before stays so.
+  std::vector<torch::Tensor> parameters_;
+  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "fulgur/core/options.h"
+#include "fulgur/hooks/hooks.h"
+
+namespace fulgur {
+
+namespace detail {
+class NpyFile;
+}
+
+struct PredictionWriterOptions {
+  FULGUR_OPTIONS;
+  std::filesystem::path dirpath{};  ///< By default, `predictions` in the run's folder.
+};
+
+/// Appends each batch of `predict` to NumPy files, one for each tensor of the output:
+/// predictions.npy for a lone tensor, or else predictions.KEY.npy. They appear whole or not at all.
+class PredictionWriter final : public Callback {
+ public:
+  explicit PredictionWriter(PredictionWriterOptions options = {}) : options_(std::move(options)) {}
+
+  /// Where the latest `predict` wrote.
+  const std::filesystem::path& dirpath() const { return folder_; }
+
+  void on_predict_start(Context& context) override;
+  void on_predict_batch_end(BatchEnd& end) override;
+  void on_predict_epoch_end(EpochEnd& end) override;
+  void teardown(Context& context) override;
+
+ private:
+  void append(const std::string& name, const Tree& output);
+
+  PredictionWriterOptions options_;
+  std::filesystem::path folder_;
+  std::map<std::string, std::shared_ptr<detail::NpyFile>> files_;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "fulgur/core/options.h"
+#include "fulgur/metrics/metric.h"
+
+namespace fulgur {
+
+enum class Task { binary, multiclass, multilabel };
+
+/// How the figures of the classes or labels become one; `none` gives them all.
+enum class Average { micro, macro, weighted, none };
+
+struct ClassificationOptions {
+  FULGUR_OPTIONS;
+  /// By default micro, but macro for AUROC and AveragePrecision.
+  std::optional<Average> average{};
+  /// By default, a batch holds logits if one of its scores is outside [0, 1].
+  std::optional<bool> from_logits{};
+  std::optional<int64_t> ignore_index{};  ///< Targets of this value count for nothing.
+  int64_t num_classes = 0;                ///< For Task::multiclass.
+  int64_t num_labels = 0;                 ///< For Task::multilabel.
+  Task task = Task::multiclass;
+  double threshold = 0.5;  ///< Binary and multi-label: a probability above it is a positive.
+  int64_t top_k = 1;       ///< Multi-class: a target among the k best scores is a hit.
+};
+
+namespace detail {
+
+/// Totals true and false positives and negatives, by class.
+class CountingMetric : public Metric {
+ public:
+  explicit CountingMetric(ClassificationOptions options);
+  /// `preds` are scores, or labels in the shape of `target`. Classes are along dimension 1.
+  void update(const torch::Tensor& preds, const torch::Tensor& target);
+
+ protected:
+  enum class Figure { accuracy, precision, recall, f1 };
+  torch::Tensor score(Figure figure, const State& totals) const;
+
+ private:
+  ClassificationOptions options_;
+};
+
+/// Keeps every score and target.
+class RankingMetric : public Metric {
+ public:
+  explicit RankingMetric(ClassificationOptions options);
+  /// `preds` are scores. Classes are along dimension 1.
+  void update(const torch::Tensor& preds, const torch::Tensor& target);
+
+ protected:
+  enum class Curve { roc, precision_recall };
+  torch::Tensor area(Curve curve, const State& totals) const;
+
+ private:
+  ClassificationOptions options_;
+};
+
+}  // namespace detail
+
+class Accuracy final : public detail::CountingMetric {
+ public:
+  using CountingMetric::CountingMetric;
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+};
+
+/// Precision. The plain name is left to the Trainer's number formats.
+class PrecisionScore final : public detail::CountingMetric {
+ public:
+  using CountingMetric::CountingMetric;
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+};
+
+class Recall final : public detail::CountingMetric {
+ public:
+  using CountingMetric::CountingMetric;
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+};
+
+class F1Score final : public detail::CountingMetric {
+ public:
+  using CountingMetric::CountingMetric;
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+};
+
+/// Counts with targets in rows and predictions in columns: [2, 2], [classes, classes] or
+/// [labels, 2, 2].
+class ConfusionMatrix final : public Metric {
+ public:
+  explicit ConfusionMatrix(ClassificationOptions options);
+  void update(const torch::Tensor& preds, const torch::Tensor& target);
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+
+  ClassificationOptions options_;
+};
+
+/// The exact area under the ROC curve; each class against the rest.
+class AUROC final : public detail::RankingMetric {
+ public:
+  using RankingMetric::RankingMetric;
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+};
+
+/// The mean of the precisions at which the positives are found.
+class AveragePrecision final : public detail::RankingMetric {
+ public:
+  using RankingMetric::RankingMetric;
+
+ private:
+  torch::Tensor value(const State& totals) const override;
+};
+
+}  // namespace fulgur

@@ -1,0 +1,72 @@
+#include "fulgur/callbacks/freeze.h"
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "fulgur/hooks/module.h"
+
+namespace fulgur {
+
+Freeze::Freeze(FreezeOptions options) : options_(std::move(options)) {
+  if (options_.modules.empty())
+    detail::fail("Freeze: modules is empty; name a registered submodule, such as \"backbone\"");
+  detail::require_at_least("Freeze", "from", options_.from, 0);
+  detail::require_at_least("Freeze", "until", options_.until.value_or(options_.from),
+                           options_.from);
+}
+
+void Freeze::setup(Context& context) {
+  frozen_ = false;
+  const auto known = context.module().named_modules("", /*include_self=*/false);
+  for (const std::string& name : options_.modules) {
+    if (!known.contains(name))
+      detail::fail("Freeze: no submodule \"{}\"; there are: {}", name,
+                   detail::join_names(known.keys()));
+  }
+}
+
+bool Freeze::is_due(const Context& context) const {
+  const int64_t now =
+      options_.interval == Interval::epoch ? context.current_epoch() : context.global_step();
+  return now >= options_.from && (!options_.until || now < *options_.until);
+}
+
+// This comes before the model checks. A resumed run first becomes what it was when it was saved.
+void Freeze::on_fit_start(Context& context) {
+  if (context.restored_from() ? frozen_ : is_due(context)) freeze(context.module());
+}
+
+void Freeze::on_train_batch_start(BatchContext& batch) {
+  if (is_due(batch) == frozen_) return;
+  frozen_ ? thaw() : freeze(batch.module());
+}
+
+void Freeze::teardown(Context& /*context*/) { thaw(); }
+
+void Freeze::freeze(Module& module) {
+  const auto known = module.named_modules("", /*include_self=*/false);
+  for (const std::string& name : options_.modules) {
+    for (const torch::Tensor& parameter : known[name]->parameters()) {
+      if (!parameter.requires_grad()) continue;
+      parameter.mutable_grad().reset();
+      parameters_.push_back(parameter.requires_grad_(false));
+    }
+    for (const auto& part : known[name]->modules()) modes_.emplace_back(part, part->is_training());
+  }
+  if (!options_.eval_mode) modes_.clear();
+  for (const auto& entry : modes_) entry.first->eval();
+  frozen_ = true;
+}
+
+void Freeze::thaw() {
+  for (const torch::Tensor& parameter : std::exchange(parameters_, {}))
+    parameter.requires_grad_(true);
+  // Parents come first, since train() reaches their children too.
+  for (const auto& [part, training] : std::exchange(modes_, {})) part->train(training);
+  frozen_ = false;
+}
+
+void Freeze::save_state(State& state) const { state.set("frozen", frozen_); }
+
+void Freeze::load_state(const State& state) { frozen_ = state.get<bool>("frozen"); }
+
+}  // namespace fulgur

@@ -1,0 +1,110 @@
+#include "metrics/class_inputs.h"
+
+#include <torch/types.h>
+
+#include "core/fail.h"
+#include "core/tensors.h"
+#include "core/text.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+void check_labels(const Metric& owner, std::string_view what, const torch::Tensor& labels,
+                  int64_t count, std::optional<int64_t> ignored) {
+  torch::Tensor wrong = labels.lt(0) | labels.ge(count);
+  if (labels.is_floating_point()) wrong |= labels.ne(labels.floor());
+  if (ignored) wrong &= labels.ne(*ignored);
+  if (!wrong.any().item<bool>()) return;
+  fail(
+      "{}::update: {} must be whole numbers from 0 to {}, but one is {}; check the task, "
+      "num_classes and ignore_index",
+      type_name(typeid(owner)), what, count - 1, labels.masked_select(wrong)[0].item<double>());
+}
+
+/// Narrow integers would wrap around when compared with ignore_index.
+torch::Tensor widened(const torch::Tensor& tensor) {
+  return tensor.is_floating_point() ? tensor.detach() : tensor.to(torch::kLong);
+}
+
+bool shapes_fit(const ClassificationOptions& options, const torch::Tensor& preds,
+                const torch::Tensor& target) {
+  const bool same = preds.sizes() == target.sizes();
+  if (options.task == Task::binary) return same;
+  if (options.task == Task::multilabel)
+    return same && preds.dim() >= 2 && preds.size(1) == options.num_labels;
+  if (!preds.is_floating_point()) return same && options.top_k == 1;
+  return preds.dim() >= 2 && preds.size(1) == options.num_classes &&
+         preds.select(1, 0).sizes() == target.sizes();
+}
+
+std::string wanted_shapes(const ClassificationOptions& options) {
+  if (options.task == Task::binary) return "preds and target of one shape";
+  if (options.task == Task::multilabel)
+    return fmt::format("preds and target of the shape [N, {}, ...]", options.num_labels);
+  return fmt::format("scores [N, {}, ...]{} and a target [N, ...]", options.num_classes,
+                     options.top_k == 1 ? " or integer labels [N, ...]," : "");
+}
+
+torch::Tensor in_rows(const torch::Tensor& tensor) { return tensor.movedim(1, -1).flatten(0, -2); }
+
+}  // namespace
+
+ClassificationOptions checked(ClassificationOptions options) {
+  constexpr std::string_view owner = "ClassificationOptions";
+  const bool multiclass = options.task == Task::multiclass;
+  if (multiclass)
+    require_at_least(owner, "num_classes of a multiclass task", options.num_classes, 2);
+  if (options.task == Task::multilabel)
+    require_at_least(owner, "num_labels of a multilabel task", options.num_labels, 1);
+  if (options.task == Task::binary) options.num_labels = 1;
+  if (options.top_k < 1 || options.top_k > (multiclass ? options.num_classes : 1)) {
+    fail("{}: top_k is {}; it must be from 1 to num_classes, and 1 for other tasks", owner,
+         options.top_k);
+  }
+  if (!(options.threshold >= 0 && options.threshold <= 1))
+    fail("{}: threshold is a probability, from 0 to 1, but is {}", owner, options.threshold);
+  return options;
+}
+
+ClassInputs class_inputs(const Metric& owner, const ClassificationOptions& options,
+                         const torch::Tensor& preds, const torch::Tensor& target) {
+  if (!preds.defined() || !target.defined() || !shapes_fit(options, preds, target)) {
+    fail("{}::update: needs {}, but got {} and {}", type_name(typeid(owner)),
+         wanted_shapes(options), describe(preds), describe(target));
+  }
+  const int64_t classes = options.task == Task::multiclass ? options.num_classes : 2;
+  ClassInputs inputs{.preds = widened(preds), .target = widened(target)};
+  check_labels(owner, "targets", inputs.target, classes, options.ignore_index);
+  if (!preds.is_floating_point())
+    check_labels(owner, "integer predictions", inputs.preds, classes, std::nullopt);
+
+  inputs.target = inputs.target.to(torch::kLong);
+  if (options.ignore_index)
+    inputs.target = inputs.target.masked_fill(inputs.target.eq(*options.ignore_index), -1);
+  if (options.task == Task::multilabel) return {in_rows(inputs.preds), in_rows(inputs.target)};
+  if (options.task == Task::binary)
+    return {inputs.preds.flatten().unsqueeze(1), inputs.target.flatten().unsqueeze(1)};
+
+  inputs = {preds.is_floating_point() ? in_rows(inputs.preds) : inputs.preds.flatten(),
+            inputs.target.flatten()};
+  if (!options.ignore_index) return inputs;
+  const torch::Tensor kept = inputs.target.ge(0);
+  return {inputs.preds.index({kept}), inputs.target.index({kept})};
+}
+
+torch::Tensor probabilities(const ClassificationOptions& options, const torch::Tensor& scores,
+                            const torch::Tensor& evidence) {
+  if (!scores.is_floating_point()) return scores.to(torch::kFloat);
+  const torch::Tensor wide = scores.to(c10::promoteTypes(scores.scalar_type(), torch::kFloat));
+  const bool logits = options.from_logits ? *options.from_logits
+                                          : (evidence.lt(0) | evidence.gt(1)).any().item<bool>();
+  if (!logits) return wide;
+  return options.task == Task::multiclass ? wide.softmax(1) : wide.sigmoid();
+}
+
+torch::Tensor ratio_or_zero(const torch::Tensor& numerator, const torch::Tensor& denominator) {
+  return (numerator.to(torch::kDouble) / denominator).masked_fill(denominator.eq(0), 0);
+}
+
+}  // namespace fulgur::detail

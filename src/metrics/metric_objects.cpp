@@ -1,0 +1,119 @@
+#include "metrics/metric_objects.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "metrics/metric_store.h"
+
+namespace fulgur::detail {
+
+std::optional<double> MetricObjects::value_of(const Metric& metric, const Totals& totals) {
+  if (totals.empty()) return std::nullopt;
+  const torch::Tensor value = metric.value(totals.values());
+  return value.numel() == 1 ? std::optional(value.item<double>()) : std::nullopt;
+}
+
+Metric* MetricObjects::metric_of(const Entry& entry) {
+  if (!entry.metric) return nullptr;
+  const auto metric = entry.metric->lock();
+  if (!metric)
+    fail("log(\"{}\"): the metric was destroyed before its epoch ended; make it a member",
+         entry.name);
+  return *metric;
+}
+
+MetricObjects::Entry& MetricObjects::entry_for(std::string_view name, LogSite site) {
+  Entry& entry = entries_[fmt::format("{} {} {} {}", static_cast<int>(site.stage),
+                                      static_cast<int>(site.span), site.loader, name)];
+  entry.name = name;
+  entry.site = site;
+  return entry;
+}
+
+void MetricObjects::log(std::string_view name, Metric& metric, const LogOptions& options,
+                        LogSite site) {
+  if (name.empty()) fail("log: the name is empty");
+  if (options.batch_size || options.reduce != Reduce::mean)
+    fail("log(\"{}\"): a metric object reduces itself; drop batch_size and reduce", name);
+  const bool on_epoch = options.on_epoch.value_or(true);
+  const bool on_step = options.on_step.value_or(!on_epoch);
+  if (on_step && site.span != Span::batch)
+    fail("log(\"{}\"): on_step needs a batch; drop it in this hook", name);
+  if (!on_step && !on_epoch) fail("log(\"{}\"): on_step and on_epoch are both off; set one", name);
+  if (!options.add_dataloader_idx) site.loader = -1;
+
+  Entry& entry = entry_for(name, site);
+  entry.options = {.logger = options.logger, .on_step = on_step, .prog_bar = options.prog_bar};
+  Taken& taken = taken_[&metric];
+  if (!metric.unlogged_.empty())
+    taken = {.updates = std::exchange(metric.unlogged_, {}), .entries = {}};
+  if (on_epoch && !taken.updates.empty()) {
+    if (std::ranges::find(taken.entries, &entry) == taken.entries.end())
+      entry.own->add(taken.updates);
+    taken.entries.push_back(&entry);
+    if (!metric.link_.self) metric.link_.self = std::make_shared<Metric*>(&metric);
+    entry.metric = metric.link_.self;
+    metric.link_.logged = entry.own;
+  }
+
+  if (site.span != Span::batch) {
+    // Later hooks of the same moment must see what an earlier one logged.
+    const auto totals = metric.link_.logged.lock();
+    if (const auto value = totals ? value_of(metric, *totals) : std::nullopt)
+      publish(entry, *value);
+  } else if (const auto value = on_step ? value_of(metric, taken.updates) : std::nullopt) {
+    store_.log(on_epoch ? entry.name + "_step" : entry.name, *value,
+               {.logger = options.logger,
+                .on_epoch = false,
+                .on_step = true,
+                .prog_bar = options.prog_bar},
+               site);
+  }
+}
+
+void MetricObjects::publish(const Entry& entry, double value) {
+  // A value about the run replaces the one before it, and is not reduced again.
+  const LogSite site{.stage = entry.site.stage, .span = Span::run, .loader = entry.site.loader};
+  const bool forked = entry.options.on_step == true;
+  store_.log(forked ? entry.name + "_epoch" : entry.name, value,
+             {.logger = entry.options.logger, .prog_bar = entry.options.prog_bar}, site);
+  if (forked) store_.log(entry.name, value, {.logger = false}, site);
+}
+
+void MetricObjects::publish(Stage stage, Span span, const Gather& gather) {
+  for (Entry* entry : total_up(stage, span, gather)) {
+    entry->is_published = true;
+    if (Metric* metric = metric_of(*entry)) metric->link_.logged = entry->of_all_ranks;
+    if (entry->value) publish(*entry, *entry->value);
+  }
+}
+
+void MetricObjects::begin_epoch(Stage stage) {
+  taken_.clear();
+  std::erase_if(entries_, [&](const auto& keyed) { return keyed.second.site.stage == stage; });
+}
+
+void MetricObjects::release() {
+  taken_.clear();
+  for (auto& [key, entry] : entries_) {
+    if (!entry.is_published && entry.site.span == Span::batch) continue;
+    // An epoch that was only wrapped up may yet be saved, so the totals stay. The link to them
+    // goes.
+    entry.own = std::make_shared<Totals>(*entry.own);
+    entry.of_all_ranks.reset();
+    entry.is_published = false;
+  }
+}
+
+MetricObjects::Snapshot MetricObjects::snapshot() const {
+  Snapshot totals;
+  for (const auto& [key, entry] : entries_) totals[key] = *entry.own;
+  return totals;
+}
+
+void MetricObjects::rewind(const Snapshot& snapshot) {
+  for (auto& [key, entry] : entries_)
+    *entry.own = snapshot.contains(key) ? snapshot.at(key) : Totals();
+}
+
+}  // namespace fulgur::detail

@@ -1,0 +1,42 @@
+#include "fulgur/metrics/perplexity.h"
+
+#include <torch/types.h>
+
+#include "core/fail.h"
+#include "core/tensors.h"
+
+namespace fulgur {
+
+void Perplexity::update(const torch::Tensor& logits, const torch::Tensor& target) {
+  if (!logits.defined() || !target.defined() || !logits.is_floating_point() ||
+      target.is_floating_point() || logits.dim() != target.dim() + 1 ||
+      logits.sizes().slice(0, target.dim()) != target.sizes()) {
+    detail::fail(
+        "Perplexity::update: needs logits [..., vocabulary] and integer targets [...], but "
+        "got {} and {}",
+        detail::describe(logits), detail::describe(target));
+  }
+  const torch::Tensor given = target.to(torch::kLong);
+  const torch::Tensor ignored = options_.ignore_index ? given.eq(*options_.ignore_index)
+                                                      : torch::zeros_like(given, torch::kBool);
+  const torch::Tensor tokens = given.masked_fill(ignored, 0);
+  if ((tokens.lt(0) | tokens.ge(logits.size(-1))).any().item<bool>()) {
+    detail::fail(
+        "Perplexity::update: a target is outside the vocabulary of {}; if it is padding, "
+        "set ignore_index",
+        logits.size(-1));
+  }
+  const torch::Tensor log_likelihood =
+      logits.detach()
+          .log_softmax(-1, c10::promoteTypes(logits.scalar_type(), torch::kFloat))
+          .gather(-1, tokens.unsqueeze(-1))
+          .squeeze(-1);
+  accumulate("log_likelihood", log_likelihood.masked_fill(ignored, 0).sum(torch::kDouble));
+  accumulate("count", ignored.logical_not().sum());
+}
+
+torch::Tensor Perplexity::value(const State& totals) const {
+  return (-totals.get<torch::Tensor>("log_likelihood") / totals.get<torch::Tensor>("count")).exp();
+}
+
+}  // namespace fulgur

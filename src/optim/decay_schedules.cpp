@@ -1,0 +1,53 @@
+#include "fulgur/optim/decay_schedules.h"
+
+#include <cmath>
+
+#include "optim/schedule_length.h"
+
+namespace fulgur {
+
+MultiStepLR::MultiStepLR(MultiStepLROptions options) : options_(std::move(options)) {
+  detail::require_at_least("MultiStepLR", "gamma", options_.gamma, 0);
+  for (const int64_t milestone : options_.milestones)
+    detail::require_at_least("MultiStepLR", "each milestone", milestone, 0);
+  std::ranges::sort(options_.milestones);
+}
+
+double MultiStepLR::learning_rate(const SchedulePoint& point) const {
+  const auto passed =
+      std::ranges::upper_bound(options_.milestones, point.count) - options_.milestones.begin();
+  return point.base_lr * std::pow(options_.gamma, static_cast<double>(passed));
+}
+
+ExponentialLR::ExponentialLR(ExponentialLROptions options) : options_(options) {
+  if (!(options.gamma > 0))
+    detail::fail("ExponentialLR: gamma is {}; set it above 0, such as to 0.95", options.gamma);
+}
+
+double ExponentialLR::learning_rate(const SchedulePoint& point) const {
+  return point.base_lr * std::pow(options_.gamma, static_cast<double>(point.count));
+}
+
+LinearLR::LinearLR(LinearLROptions options) : options_(options) {
+  detail::require_at_least("LinearLR", "end_factor", options.end_factor, 0);
+  detail::require_at_least("LinearLR", "start_factor", options.start_factor, 0);
+  detail::require_at_least("LinearLR", "total_iters", options.total_iters.value_or(1), 1);
+}
+
+double LinearLR::learning_rate(const SchedulePoint& point) const {
+  const double length =
+      detail::schedule_length("LinearLR", "total_iters", options_.total_iters, point);
+  const double done = std::min(static_cast<double>(point.count) / length, 1.0);
+  return point.base_lr * std::lerp(options_.start_factor, options_.end_factor, done);
+}
+
+LambdaLR::LambdaLR(LambdaLROptions options) : options_(std::move(options)) {
+  if (!options_.lr_lambda)
+    detail::fail("LambdaLR: lr_lambda is empty; give a function from the count to a factor");
+}
+
+double LambdaLR::learning_rate(const SchedulePoint& point) const {
+  return point.base_lr * options_.lr_lambda(point.count);
+}
+
+}  // namespace fulgur
