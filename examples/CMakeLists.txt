@@ -8,3 +8,4 @@ endforeach()
 
 find_package(ZLIB REQUIRED)
 target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
+target_sources(fine_tune PRIVATE digits/digits.cpp)

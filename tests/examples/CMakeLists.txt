@@ -8,3 +8,17 @@ set(fashion_mnist ${PROJECT_SOURCE_DIR}/examples/fashion_mnist)
 target_sources(examples_tests PRIVATE ${fashion_mnist}/fashion_mnist.cpp ${fashion_mnist}/idx.cpp)
 target_include_directories(examples_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(examples_tests PRIVATE ZLIB::ZLIB)
+
+# Each of these examples must end with a result that only working training gives.
+function(fulgur_example_test name result)
+  add_test(NAME ${name} COMMAND ${name} ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT OMP_NUM_THREADS=1
+    PASS_REGULAR_EXPRESSION "${result}"
+    FAIL_REGULAR_EXPRESSION "[Ww]arning")
+endfunction()
+
+fulgur_example_test(cartpole "stays up for (19[0-9]|200) of 200")
+fulgur_example_test(char_transformer "Perplexity 1\\.[0-9]+, at [1-9][0-9]+ tokens" 100)
+fulgur_example_test(fine_tune "accuracy 9[0-9]\\.[0-9]%")
+fulgur_example_test(gan "\n([89][0-9]|100)% of the drawn points are on the ring, in 12 of")
