@@ -27,6 +27,10 @@ target_include_directories(fulgur
   PRIVATE src)
 target_link_libraries(fulgur PUBLIC torch Threads::Threads
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json Crc32c::crc32c)
+# Older LibTorch exports templates under names that Clang mangles otherwise since version 18.
+if(Torch_VERSION VERSION_LESS 2.14 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  set_property(TARGET torch APPEND PROPERTY INTERFACE_COMPILE_OPTIONS -fclang-abi-compat=17)
+endif()
 # Calls within the library go straight to their target.
 target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 
