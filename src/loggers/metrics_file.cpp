@@ -132,8 +132,8 @@ std::vector<Panel> MetricsFile::curves() {
     double step = 0;
     for (size_t column = 0; column < panels.size(); ++column) {
       const size_t end = std::min(row.find(','), row.size());
-      if (double value = 0;
-          std::from_chars(row.data(), row.data() + end, value).ec == std::errc()) {
+      const char* first = row.data();
+      if (double value = 0; std::from_chars(first, first + end, value).ec == std::errc()) {
         if (column == 1) step = value;
         if (column > 1) panels[column].points.push_back({.x = step, .y = value});
       }

@@ -112,7 +112,8 @@ FlatValues flattened(const State& state) {
     std::visit(
         [&]<class T>(const T& held) {
           if constexpr (std::is_same_v<T, std::shared_ptr<const State>>) {
-            for (const auto& [inner, leaf] : flattened(*held)) values[name + "/" + inner] = leaf;
+            for (const auto& [inner, leaf] : flattened(*held))
+              values[fmt::format("{}/{}", name, inner)] = leaf;
           } else if constexpr (std::is_same_v<T, Tree>) {
             values[name] = tree_text(held);
           } else {

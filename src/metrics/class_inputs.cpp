@@ -96,7 +96,7 @@ ClassInputs class_inputs(const Metric& owner, const ClassificationOptions& optio
 torch::Tensor probabilities(const ClassificationOptions& options, const torch::Tensor& scores,
                             const torch::Tensor& evidence) {
   if (!scores.is_floating_point()) return scores.to(torch::kFloat);
-  const torch::Tensor wide = scores.to(c10::promoteTypes(scores.scalar_type(), torch::kFloat));
+  torch::Tensor wide = scores.to(c10::promoteTypes(scores.scalar_type(), torch::kFloat));
   const bool logits = options.from_logits ? *options.from_logits
                                           : (evidence.lt(0) | evidence.gt(1)).any().item<bool>();
   if (!logits) return wide;
