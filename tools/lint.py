@@ -19,7 +19,8 @@ FOLDERS = ["include", "src", "tests", "examples", "bench", "tools", "cmake"]
 
 def find_files(roots: list[Path], suffixes: set[str]) -> list[Path]:
     found = [file for root in roots for file in (root, *root.rglob("*"))]
-    return sorted(file for file in found if file.suffix in suffixes)
+    # Not the environments that pixi installs beside a manifest.
+    return sorted(file for file in found if file.suffix in suffixes and ".pixi" not in file.parts)
 
 
 def passes(*command: str | Path) -> bool:

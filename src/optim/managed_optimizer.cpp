@@ -1,6 +1,7 @@
 #include "optim/managed_optimizer.h"
 
 #include <torch/optim.h>
+#include <torch/optim/lbfgs.h>
 
 #include <cmath>
 
@@ -80,7 +81,20 @@ void ManagedOptimizer::clip() { clip_gradients(parameters(), clipping_); }
 void ManagedOptimizer::step(const Closure& closure, const torch::Tensor& gate) {
   apply_schedule();
   if (fused_ && fused_->try_step(*optimizer_, gate)) return;
-  if (!gate.defined() || read_number(gate) == 0) optimizer_->step(closure);
+  if (gate.defined() && read_number(gate) != 0) return;
+  if (!closure || !dynamic_cast<torch::optim::LBFGS*>(optimizer_.get())) {
+    optimizer_->step(closure);
+    return;
+  }
+  // LBFGS flattens gradients with view(), which throws on those of channels-last weights.
+  optimizer_->step([&] {
+    torch::Tensor loss = closure();
+    for (const torch::Tensor& parameter : parameters()) {
+      torch::Tensor& gradient = parameter.mutable_grad();
+      if (gradient.defined() && !gradient.is_sparse()) gradient = gradient.contiguous();
+    }
+    return loss;
+  });
 }
 
 void ManagedOptimizer::advance(Interval interval) {
