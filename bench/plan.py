@@ -62,7 +62,7 @@ class Contender:
 
     @property
     def can_fork(self) -> bool:
-        """Lightning starts further ranks by running its script again, which a fork does not have."""
+        """Lightning starts further ranks by running its script, which a fork does not have."""
         return self.in_python and self.devices == 1
 
     def runs(self, workload: Workload) -> bool:

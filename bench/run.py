@@ -163,7 +163,7 @@ def ranks(settings: Settings) -> None:
 
 
 def saving(settings: Settings) -> None:
-    """How long a checkpoint of 100 M parameters with Adam stalls training, and what loading takes."""
+    """How long saving 100 M parameters with Adam stalls training, and what loading takes."""
     saving_stall.measure(settings.repeats)
 
 

@@ -1,4 +1,4 @@
-"""Kills a job that saves every step at random moments, and compares its end with an unkilled one."""
+"""Kills a job that saves every step at random moments, and compares it with an unkilled one."""
 
 import argparse
 import random

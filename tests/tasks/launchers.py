@@ -1,4 +1,4 @@
-"""Runs one job under torchrun, under mpirun and across two network namespaces. Needs root for those."""
+"""Runs one job under torchrun, under mpirun and, as root, across two network namespaces."""
 
 import contextlib
 import os
@@ -87,9 +87,7 @@ def check_namespaces(scratch, expected):
         assert (
             all(rank.returncode > 0 for rank in ranks) and "the job is ending: rank 1" in errors[0]
         ), errors
-        print(
-            f"one cut off, with a time-out of 5 s: both ended within {time.monotonic() - cut_at:.1f} s"
-        )
+        print(f"one cut off, time-out 5 s: both ended within {time.monotonic() - cut_at:.1f} s")
         print(f"  {errors[0].splitlines()[-1]}")
 
 
