@@ -222,16 +222,15 @@ StopReason run_to_a_stop(Fit& fit) {
   }
 }
 
-void stop(Fit& fit, StopReason reason, bool was_over_already) {
+void stop(Fit& fit, StopReason reason) {
   Run& run = fit.run;
   fit.optimization->settle();
-  if (!was_over_already) notify(run, &Hooks::on_before_stop, {run, reason});
+  notify(run, &Hooks::on_before_stop, {run, reason});
   save_if_requested(fit);
   if (fit.at_last_safe_point) fit.at_last_safe_point();
   fit.pass.reset();
 
-  if (!was_over_already && !interruption(gather_wishes(fit)) && run.cursor.next == Next::train)
-    wrap_up(fit);
+  if (!interruption(gather_wishes(fit)) && run.cursor.next == Next::train) wrap_up(fit);
   save_if_requested(fit);
   run.writer.finish();
   run.group->barrier();
@@ -257,8 +256,9 @@ StopReason train(Fit& fit) {
     inform("fit: restored at step {}, where the run is over; nothing is left to train",
            run.first_step);
   }
+  // Even then it wraps up, which `last` does not hold, and so ends with the same figures.
   const StopReason reason = at_once ? *at_once : run_to_a_stop(fit);
-  stop(fit, reason, at_once.has_value());
+  stop(fit, reason);
   rejoin_random_streams(run);
   notify(run, &Hooks::on_train_end, {run, Span::run});
   return reason;
