@@ -31,6 +31,12 @@ target_link_libraries(fulgur PUBLIC torch Threads::Threads
 if(Torch_VERSION VERSION_LESS 2.14 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   set_property(TARGET torch APPEND PROPERTY INTERFACE_COMPILE_OPTIONS -fclang-abi-compat=17)
 endif()
+# The layout of at::RecordFunction depends on NDEBUG, with which LibTorch is built.
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+if(NOT CMAKE_CXX_FLAGS_${build_type} MATCHES NDEBUG)
+  set_source_files_properties(src/verify/tracer.cpp
+    PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON)
+endif()
 # Calls within the library go straight to their target.
 target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 
