@@ -101,6 +101,10 @@ void TraceBuilder::bind(const torch::Tensor& tensor, size_t value) {
                           Known{decltype(Known::memory)(Pointer::reclaim_copy(memory)), value});
 }
 
+bool TraceBuilder::knows(const torch::Tensor& tensor) const {
+  return known_.contains(memory_of(tensor));
+}
+
 Value* TraceBuilder::find(const torch::Tensor& tensor) {
   const auto known = known_.find(memory_of(tensor));
   return known == known_.end() ? nullptr : &trace_.values[known->second.value];

@@ -28,6 +28,8 @@ class TraceBuilder {
   void add_result(const torch::Tensor& tensor);
   /// The tensor's latest value, if the call has touched it.
   Value* find(const torch::Tensor& tensor);
+  /// Unlike find, it still answers after finish.
+  bool knows(const torch::Tensor& tensor) const;
   Trace finish();
 
  private:

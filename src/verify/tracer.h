@@ -29,7 +29,7 @@ class Tracer {
   /// Whether the tensor is older than the call, and neither the module's nor the batch's.
   bool is_outside(const torch::Tensor& tensor);
   /// Whether any operator has taken the tensor.
-  bool has_seen(const torch::Tensor& tensor) { return builder_.find(tensor) != nullptr; }
+  bool has_seen(const torch::Tensor& tensor) { return builder_.knows(tensor); }
   Trace finish();
 
  private:
