@@ -17,7 +17,11 @@ std::vector<State> gather_states(ProcessGroup& group, const State& own, bool to_
   const bool needed_elsewhere = to_all || group.rank() != 0;
   std::vector<State> all;
   for (std::string& bytes : group.gather(needed_elsewhere ? to_bytes(own) : "", to_all)) {
-    all.push_back(std::ssize(all) == group.rank() ? own : from_bytes(std::move(bytes)));
+    if (std::ssize(all) == group.rank()) {
+      all.push_back(own);
+    } else {
+      all.push_back(from_bytes(std::move(bytes)));
+    }
   }
   return all;
 }
@@ -40,7 +44,7 @@ State broadcast_state(ProcessGroup& group, const State& own, int from) {
 
 namespace {
 
-const State& sendable(std::string_view operation, const State& state) {
+State sendable(std::string_view operation, State state) {
   if (detail::holds_opaque(state))
     detail::fail("{}: an opaque value cannot leave its process; send tensors and numbers",
                  operation);

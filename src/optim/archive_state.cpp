@@ -67,6 +67,7 @@ StateValue from_ivalue(const c10::IValue& value, const ParameterNames& names) {
     container.set("kind", "archive");
     const auto object = value.toObject();
     std::vector<std::pair<std::string, c10::IValue>> items;
+    items.reserve(object->slots().size());
     for (size_t i = 0; i < object->slots().size(); ++i) {
       items.emplace_back(address_to_name(object->type()->getAttributeName(i), names),
                          object->slots()[i]);

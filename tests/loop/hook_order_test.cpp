@@ -10,7 +10,7 @@ using testing::ElementsAre;
 using Trace = std::vector<std::string>;
 
 #define TRACE(hook, Event) \
-  void hook(Event& event) override { note(#hook, event); }
+  void hook(std::type_identity_t<Event>& event) override { note(#hook, event); }
 #define TRACE_LOOP(loop)                       \
   TRACE(on_##loop##_start, Context)            \
   TRACE(on_##loop##_epoch_start, Context)      \
