@@ -17,7 +17,7 @@ find_package(Crc32c REQUIRED)
 include(cmake/Compile.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/loggers/mlflow/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|io|loggers/mlflow)/")
 add_library(fulgur SHARED ${sources})
 add_library(fulgur::fulgur ALIAS fulgur)
 fulgur_compile(fulgur)
@@ -42,7 +42,7 @@ target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 
 include(cmake/Gloo.cmake)
 include(cmake/Install.cmake)
-include(cmake/MLflow.cmake)
+include(cmake/Components.cmake)
 
 if(FULGUR_DEVELOPER)
   enable_testing()

@@ -22,5 +22,5 @@ struct Assorted final : fulgur::Module {
 
 int main(int /*argc*/, char** argv) {
   Assorted model;
-  fulgur::Trainer().save_checkpoint(model, argv[1]);
+  fulgur::Trainer().save_checkpoint(model, std::filesystem::path(argv[1]) / "assorted.ckpt");
 }
