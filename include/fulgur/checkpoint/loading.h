@@ -1,8 +1,11 @@
 #pragma once
 
 #include <torch/nn/module.h>
+#include <torch/nn/pimpl.h>
 
 #include <filesystem>
+#include <iosfwd>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,22 +17,47 @@ namespace fulgur {
 /// The names of parameters and buffers that did not match between a file and a module.
 struct LoadReport {
   std::vector<std::string> missing{};    ///< In the module only; these keep their values.
-  std::vector<std::string> extra{};      ///< In the file only.
+  std::vector<std::string> extra{};      ///< In the file only, by their names there.
   std::vector<std::string> misshapen{};  ///< In both, but different; these keep their values.
 
   bool ok() const { return missing.empty() && extra.empty() && misshapen.empty(); }
+  /// A line for each kind of mismatch, or one that says that there is none.
+  std::string to_string() const;
 };
+
+std::ostream& operator<<(std::ostream& stream, const LoadReport& report);
 
 struct LoadOptions {
   FULGUR_OPTIONS;
+  /// Which of the dictionaries in a file of torch.save to take, such as "ema"; empty: the model's.
+  std::string key{};
+  /// From prefixes in the file to those in the module, such as {{"module.", ""}}; the longest wins.
+  std::map<std::string, std::string> prefixes{};
   bool strict = true;  ///< False: loads what matches, as fine-tuning needs, and reports the rest.
 };
 
-/// Loads a checkpoint's parameters and buffers. If it throws, the module is untouched.
+/// Loads parameters and buffers from a checkpoint of Fulgur or Lightning, a safetensors file or a
+/// file of torch.save. No code from the file runs. If it throws, the module is untouched.
 LoadReport load_weights(torch::nn::Module& module, const std::filesystem::path& path,
                         LoadOptions options = {});
 
-/// What the checkpoint's module gave to save_hyperparameters, to build that module again.
+/// The same for a holder, such as torch::nn::Sequential.
+template <class Held>
+LoadReport load_weights(torch::nn::ModuleHolder<Held> module, const std::filesystem::path& path,
+                        LoadOptions options = {}) {
+  return fulgur::load_weights(*module, path, std::move(options));
+}
+
+/// Saves parameters and buffers for Python's load_state_dict, as .safetensors, .pt, .pth or .bin.
+void save_weights(const torch::nn::Module& module, const std::filesystem::path& path);
+
+/// The same for a holder, such as torch::nn::Sequential.
+template <class Held>
+void save_weights(const torch::nn::ModuleHolder<Held>& module, const std::filesystem::path& path) {
+  fulgur::save_weights(*module, path);
+}
+
+/// What a Fulgur or Lightning module gave to save_hyperparameters, to build that module again.
 State read_hyperparameters(const std::filesystem::path& path);
 
 }  // namespace fulgur
