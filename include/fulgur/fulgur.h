@@ -28,6 +28,7 @@
 #include "fulgur/data/dataset.h"
 #include "fulgur/data/sample.h"
 #include "fulgur/data/sampler.h"
+#include "fulgur/data/split.h"
 #include "fulgur/data/stream.h"
 #include "fulgur/data/tensor_dataset.h"
 #include "fulgur/hooks/context.h"

@@ -21,6 +21,8 @@ class BatchRequest {
   Sample sample(size_t position) const;
 
  private:
+  friend class Subset;
+
   std::span<const int64_t> indices_;
   std::span<const int64_t> keys_;
   uint64_t seed_;

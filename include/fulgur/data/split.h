@@ -1,0 +1,111 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "fulgur/core/options.h"
+#include "fulgur/data/dataset.h"
+
+namespace fulgur {
+
+struct SplitOptions {
+  FULGUR_OPTIONS;
+  uint64_t seed = 0;  ///< The only source of randomness, so that every rank splits alike.
+};
+
+namespace detail {
+
+/// A dataset as a DataLoader takes it: a temporary, or a shared_ptr.
+struct SharedDataset {
+  template <std::derived_from<Dataset> D>
+  SharedDataset(D&& dataset)
+      : pointer(std::make_shared<std::remove_const_t<D>>(std::forward<D>(dataset))) {}
+  template <std::derived_from<Dataset> D>
+  SharedDataset(std::shared_ptr<D> dataset) : pointer(std::move(dataset)) {}
+
+  std::shared_ptr<const Dataset> pointer;
+};
+
+}  // namespace detail
+
+/// Some samples of another dataset, which still fetches each batch whole.
+class Subset final : public Dataset {
+ public:
+  /// Takes a temporary or a shared_ptr.
+  Subset(detail::SharedDataset dataset, std::vector<int64_t> indices);
+
+  /// Where each sample is in the dataset beneath.
+  const std::vector<int64_t>& indices() const { return indices_; }
+
+  int64_t size() const override { return std::ssize(indices_); }
+  Tree get(int64_t index, Sample& sample) const override;
+  Batch get_batch(const BatchRequest& request) const override;
+
+ private:
+  int64_t index_beneath(int64_t index) const;
+
+  std::shared_ptr<const Dataset> dataset_;
+  std::vector<int64_t> indices_;
+};
+
+namespace detail {
+
+void split_at_random(int64_t size, std::span<const double> shares, uint64_t seed,
+                     std::span<std::vector<int64_t>> parts);
+void split_by_class(const torch::Tensor& labels, std::span<const double> shares, uint64_t seed,
+                    std::span<std::vector<int64_t>> parts);
+int64_t size_to_split(const SharedDataset& dataset);
+void require_a_label_each(const SharedDataset& dataset, const torch::Tensor& labels);
+
+template <size_t N>
+std::array<std::shared_ptr<Subset>, N> subsets(const SharedDataset& dataset,
+                                               std::array<std::vector<int64_t>, N> parts) {
+  std::array<std::shared_ptr<Subset>, N> made;
+  for (size_t i = 0; i < N; ++i) made[i] = std::make_shared<Subset>(dataset, std::move(parts[i]));
+  return made;
+}
+
+}  // namespace detail
+
+/// Deals out the indices below `size`, in shares that add up to 1 or to `size`.
+template <size_t N>
+std::array<std::vector<int64_t>, N> random_split(int64_t size, const double (&shares)[N],
+                                                 SplitOptions options = {}) {
+  std::array<std::vector<int64_t>, N> parts;
+  detail::split_at_random(size, shares, options.seed, parts);
+  return parts;
+}
+
+/// `auto [train, val] = random_split(TensorDataset({x, y}), {0.8, 0.2});`
+template <size_t N>
+std::array<std::shared_ptr<Subset>, N> random_split(const detail::SharedDataset& dataset,
+                                                    const double (&shares)[N],
+                                                    SplitOptions options = {}) {
+  return detail::subsets(dataset, random_split(detail::size_to_split(dataset), shares, options));
+}
+
+/// As random_split, with the same shares of each class; the first part gets every class.
+template <size_t N>
+std::array<std::vector<int64_t>, N> stratified_split(const torch::Tensor& labels,
+                                                     const double (&shares)[N],
+                                                     SplitOptions options = {}) {
+  std::array<std::vector<int64_t>, N> parts;
+  detail::split_by_class(labels, shares, options.seed, parts);
+  return parts;
+}
+
+/// `auto [train, val] = stratified_split(TensorDataset({x, y}), y, {0.8, 0.2});`
+template <size_t N>
+std::array<std::shared_ptr<Subset>, N> stratified_split(const detail::SharedDataset& dataset,
+                                                        const torch::Tensor& labels,
+                                                        const double (&shares)[N],
+                                                        SplitOptions options = {}) {
+  detail::require_a_label_each(dataset, labels);
+  return detail::subsets(dataset, stratified_split(labels, shares, options));
+}
+
+}  // namespace fulgur
