@@ -17,6 +17,7 @@ class File {
   ~File();
 
   const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   uint64_t size() const;
   /// Fills the buffer from the given offset, or throws.
   void read_at(uint64_t offset, void* buffer, size_t size) const;
