@@ -1,9 +1,24 @@
 #include "fashion_mnist.h"
 
+#include <fulgur/io.h>
+
 #include <format>
 #include <stdexcept>
 
-#include "idx.h"
+namespace {
+
+torch::Tensor read_samples(const std::filesystem::path& path, torch::IntArrayRef sample_shape) {
+  torch::Tensor samples = fulgur::read_idx(path);
+  if (samples.dtype() != torch::kByte || samples.dim() == 0 ||
+      samples.sizes().slice(1) != sample_shape) {
+    const torch::IntArrayRef found = samples.sizes().slice(samples.dim() > 0 ? 1 : 0);
+    throw std::runtime_error(c10::str(path.string(), " is the wrong file: its samples are ",
+                                      samples.scalar_type(), found, ", not Byte", sample_shape));
+  }
+  return samples;
+}
+
+}  // namespace
 
 void FashionMnist::setup(fulgur::Stage /*stage*/) {
   if (test_.labels.defined()) return;
@@ -42,8 +57,8 @@ std::filesystem::path FashionMnist::find(const std::string& name) const {
 FashionMnist::Split FashionMnist::read(const std::string& prefix) const {
   const auto images_path = find(prefix + "-images-idx3-ubyte");
   const auto labels_path = find(prefix + "-labels-idx1-ubyte");
-  Split split{.images = read_idx(images_path, {28, 28}).unsqueeze(1),
-              .labels = read_idx(labels_path, {}).to(torch::kLong)};
+  Split split{.images = read_samples(images_path, {28, 28}).unsqueeze(1),
+              .labels = read_samples(labels_path, {}).to(torch::kLong)};
   if (split.images.size(0) != split.size()) {
     throw std::runtime_error(std::format("{} has {} images, but {} has {} labels",
                                          images_path.string(), split.images.size(0),

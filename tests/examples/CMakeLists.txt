@@ -5,9 +5,9 @@ set_tests_properties(demo PROPERTIES
 
 find_package(ZLIB REQUIRED)
 set(fashion_mnist ${PROJECT_SOURCE_DIR}/examples/fashion_mnist)
-target_sources(examples_tests PRIVATE ${fashion_mnist}/fashion_mnist.cpp ${fashion_mnist}/idx.cpp)
+target_sources(examples_tests PRIVATE ${fashion_mnist}/fashion_mnist.cpp)
 target_include_directories(examples_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(examples_tests PRIVATE ZLIB::ZLIB)
+target_link_libraries(examples_tests PRIVATE fulgur::io ZLIB::ZLIB)
 
 # Each of these examples must end with a result that only working training gives.
 function(fulgur_example_test name result)
@@ -20,5 +20,10 @@ endfunction()
 
 fulgur_example_test(cartpole "stays up for (19[0-9]|200) of 200")
 fulgur_example_test(char_transformer "Perplexity 1\\.[0-9]+, at [1-9][0-9]+ tokens" 100)
-fulgur_example_test(fine_tune "accuracy 9[0-9]\\.[0-9]%")
+fulgur_example_test(fine_tune "file: fc.bias, fc.weight\n.*accuracy 9[0-9]\\.[0-9]%")
+set_tests_properties(fine_tune PROPERTIES SKIP_REGULAR_EXPRESSION "Cannot download the weights")
+# CTest shows nothing of what a skipped test printed.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CTestCustom.cmake @ONLY CONTENT [[
+set(CTEST_CUSTOM_POST_TEST "\"@CMAKE_COMMAND@\" -P \"@CMAKE_CURRENT_SOURCE_DIR@/explain_skip.cmake\"")
+]])
 fulgur_example_test(gan "\n([89][0-9]|100)% of the drawn points are on the ring, in 12 of")

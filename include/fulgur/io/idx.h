@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "fulgur/core/tree.h"
+
+namespace fulgur {
+
+/// Reads an IDX file, such as MNIST's, plain or gzipped, in the shape and type that it has.
+torch::Tensor read_idx(const std::filesystem::path& path);
+
+}  // namespace fulgur
