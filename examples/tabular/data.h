@@ -1,0 +1,67 @@
+#pragma once
+
+#include <fulgur/fulgur.h>
+#include <fulgur/io.h>
+
+#include <format>
+
+template <class... Args>
+void say(std::format_string<Args...> text, Args&&... args) {
+  fulgur::send_message(fulgur::Severity::info, std::format(text, std::forward<Args>(args)...));
+}
+
+/// The rows that have a target.
+inline fulgur::Table labelled(const fulgur::Table& table, const std::string& target) {
+  fulgur::Table rows = table.rows_with(target);
+  if (const int64_t lost = table.num_rows() - rows.num_rows(); lost > 0)
+    say("Leaving out {} of {} rows, which have no \"{}\"", lost, table.num_rows(), target);
+  if (rows.num_rows() == 0) throw fulgur::Error(std::format("no row has a \"{}\"", target));
+  return rows;
+}
+
+/// Holds out a fifth of the rows, and of each class. A class of one row stays for training.
+inline std::pair<fulgur::Table, fulgur::Table> hold_out(const fulgur::Table& table,
+                                                        const std::string& target, bool classify,
+                                                        uint64_t seed) {
+  const int64_t rows = table.num_rows();
+  auto [values, labels, counts] = torch::_unique2(table[target].values(), true, true, true);
+  if (rows < 5) throw fulgur::Error(std::format("{} rows are too few to learn from", rows));
+  if (classify && values.size(0) * 3 > rows * 2) {
+    throw fulgur::Error(
+        std::format("\"{}\" has {} different values in {} rows, too many for classes", target,
+                    values.size(0), rows));
+  }
+  if (const auto rare = counts.lt(5).sum().item<int64_t>(); classify && rare > 0)
+    say("Fewer than 5 rows, too few to learn well, in {} of the {} classes", rare, values.size(0));
+  if (rows < 50) say("With only {} rows, the validation figures are rough", rows);
+
+  const double held = std::max(2.0, std::round(0.2 * static_cast<double>(rows)));
+  const double shares[] = {static_cast<double>(rows) - held, held};
+  auto [train, val] = classify ? fulgur::stratified_split(labels, shares, {.seed = seed})
+                               : fulgur::random_split(rows, shares, {.seed = seed});
+  return {table.rows(train), table.rows(val)};
+}
+
+/// The rows to train on, the rows to evaluate or predict, and what makes tensors of them.
+struct Data final : fulgur::DataModule {
+  fulgur::TableEncoder encoder;
+  fulgur::Table train, rest;
+  std::optional<int64_t> batch_size;
+
+  fulgur::DataLoader train_dataloader() override {
+    const int64_t size = batch_size.value_or(std::clamp<int64_t>(train.num_rows() / 100, 16, 1024));
+    return fulgur::DataLoader(pairs(train), {.batch_size = size, .shuffle = true});
+  }
+  fulgur::Loaders val_dataloader() override {
+    return fulgur::DataLoader(pairs(rest), {.batch_size = 4096});
+  }
+  fulgur::Loaders test_dataloader() override { return val_dataloader(); }
+  fulgur::DataLoader predict_dataloader() override {
+    return fulgur::DataLoader(fulgur::TensorDataset({encoder.features(rest)}),
+                              {.batch_size = 4096});
+  }
+
+  fulgur::TensorDataset pairs(const fulgur::Table& rows) const {
+    return {encoder.features(rows), encoder.targets(rows)};
+  }
+};

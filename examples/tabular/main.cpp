@@ -1,0 +1,110 @@
+// Learns one column of a CSV file from the others, and predicts it for new rows.
+//
+//   ./run tabular fit --data table.csv --target species
+//   ./run tabular predict --data new.csv --ckpt_path best --output out.csv
+#include <fulgur/cli.h>
+#include <fulgur/fulgur.h>
+#include <fulgur/io.h>
+
+#include <fstream>
+#include <numeric>
+
+#include "data.h"
+#include "flags.h"
+#include "model.h"
+
+using fulgur::Stage;
+
+/// Tells the training file from others, wherever it has moved.
+uint64_t fingerprint(const std::filesystem::path& path) {
+  if (!std::filesystem::is_regular_file(path)) return 0;
+  std::ifstream file(path, std::ios::binary);
+  return std::accumulate(std::istreambuf_iterator(file), {}, uint64_t{1},
+                         [](uint64_t sum, unsigned char byte) { return sum * 1'000'003 + byte; });
+}
+
+/// Splits the table, and fits the preprocessing to the training rows. Returns hyperparameters.
+fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
+  const fulgur::Table table = fulgur::read_csv(flags.data, flags.csv);
+  const fulgur::Column target = table[flags.target];
+  const bool classify =
+      flags.task == "auto" ? target.is_categorical() : flags.task == "classification";
+  std::tie(data.train, data.rest) =
+      hold_out(labelled(table, target.name()), target.name(), classify, seed);
+  data.encoder = fulgur::TableEncoder(
+      data.train,
+      {.classify = classify, .keep_columns = flags.keep_columns, .target = target.name()});
+
+  const size_t inputs = data.encoder.feature_names().size(),
+               classes = data.encoder.classes().size();
+  say("Predicting \"{}\" as {}, from {} features in {} rows, with {} held out", target.name(),
+      classify ? std::format("one of {} classes", classes) : "an amount", inputs,
+      data.train.num_rows(), data.rest.num_rows());
+  if (flags.task == "auto" && target.kind() == fulgur::ColumnKind::number)
+    say("--task {} would treat it otherwise", classify ? "regression" : "classification");
+
+  fulgur::State encoder;
+  data.encoder.save_state(encoder);
+  return {{"classes", classes},     {"encoder", encoder}, {"file", fingerprint(flags.data)},
+          {"hidden", flags.hidden}, {"inputs", inputs},   {"lr", flags.lr},
+          {"split_seed", seed}};
+}
+
+/// Reads a table with the preprocessing of a checkpoint.
+void go_on(Flags flags, Stage stage, const fulgur::State& hparams, std::span<char*> arguments,
+           Data& data) {
+  data.encoder.load_state(hparams.get<fulgur::State>("encoder"));
+  const std::string target = data.encoder.target();
+  const bool same_file = fingerprint(flags.data) == hparams.get<uint64_t>("file");
+  if (!same_file && stage != Stage::fit) flags.forget_layout_unless_among(arguments);
+  if (stage == Stage::predict) flags.csv.skip_columns = {target};
+
+  data.rest = data.encoder.read_csv(flags.data, flags.csv);
+  if (stage == Stage::predict) return;
+  if (!data.rest.contains(target) || (stage == Stage::fit && !data.rest.contains(flags.target)))
+    throw fulgur::Error(
+        std::format("the checkpoint's target is \"{}\", so --data must have that column, and "
+                    "--target name no other",
+                    target));
+  data.rest = labelled(data.rest, target);
+  if (stage == Stage::fit || (stage == Stage::validate && same_file)) {
+    std::tie(data.train, data.rest) = hold_out(data.rest, target, !data.encoder.classes().empty(),
+                                               hparams.get<uint64_t>("split_seed"));
+    say("Validating on the {} rows that fit holds out", data.rest.num_rows());
+  } else {
+    say("Evaluating all {} rows{}", data.rest.num_rows(),
+        same_file ? ", training's among them" : "");
+  }
+}
+
+int main(int argc, char** argv) {
+  Flags flags;
+  const fulgur::CliOptions options{
+      .description = "Learns one column of a CSV file from the others, and predicts it.",
+      .flags = flags.list(),
+      .trainer = {.enable_model_summary = false, .gradient_clip_val = 5, .max_epochs = 200}};
+
+  return fulgur::run_cli(argc, argv, options, [&](fulgur::Command& command) {
+    std::error_code absent;
+    if (command.stage() == Stage::predict && equivalent(flags.data, flags.output, absent))
+      throw fulgur::UsageError("--output would replace the --data file; name another");
+
+    Data data;
+    data.batch_size = flags.batch_size;
+    const bool fresh = command.checkpoint().empty();
+    const fulgur::State hparams = fresh ? start(flags, command.seed(), data)
+                                        : fulgur::read_hyperparameters(command.checkpoint());
+    if (!fresh) go_on(flags, command.stage(), hparams, std::span(argv, argc), data);
+    Model model(hparams);
+
+    command.trainer().add_callback(fulgur::ModelCheckpoint({.monitor = "val_loss"}));
+    command.trainer().add_callback(
+        fulgur::EarlyStopping({.min_delta = 1e-4, .monitor = "val_loss", .patience = 15}));
+    command.run(model, data, [&](const std::vector<fulgur::Output>& batches) {
+      const fulgur::Column predictions =
+          data.encoder.decode(torch::cat(fulgur::list(batches).leaves()));
+      fulgur::write_csv(flags.output, fulgur::Table({predictions}));
+      say("Wrote {} predictions to {}", predictions.size(), flags.output.string());
+    });
+  });
+}

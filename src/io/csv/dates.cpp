@@ -1,0 +1,177 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "io/csv/cells.h"
+#include "io/csv/characters.h"
+
+namespace fulgur::detail::csv {
+
+namespace {
+
+constexpr int seconds_a_day = 86400;
+
+/// A run of digits, or the name of a month.
+struct DatePart {
+  int value = 0;
+  size_t digits = 0;
+
+  bool is_name() const { return value > 0 && digits == 0; }
+};
+
+DatePart take_digits(std::string_view& text, size_t most = 5) {
+  DatePart part;
+  for (; part.digits < most && !text.empty() && is_digit(text[0]); text.remove_prefix(1)) {
+    part.value = part.value * 10 + (text[0] - '0');
+    ++part.digits;
+  }
+  return part;
+}
+
+/// Takes one of the names, or three or more of its letters. Gives its place from 1, or else 0.
+int take_name(std::string_view& text, std::initializer_list<std::string_view> names) {
+  const std::string_view word =
+      text.substr(0, text.find_first_not_of("abcdefghijklmnopqrstuvwxyz"));
+  const auto* found = std::ranges::find_if(
+      names, [&](std::string_view name) { return word.size() >= 3 && name.starts_with(word); });
+  if (found == names.end()) return 0;
+  text.remove_prefix(word.size());
+  return static_cast<int>(found - names.begin()) + 1;
+}
+
+DatePart take_date_part(std::string_view& text) {
+  if (const DatePart part = take_digits(text); part.digits > 0) {
+    for (const std::string_view ending : {"st", "nd", "rd", "th"}) take_prefix(text, ending);
+    return part;
+  }
+  return {.value = take_name(text, {"january", "february", "march", "april", "may", "june", "july",
+                                    "august", "september", "october", "november", "december"})};
+}
+
+std::string_view take_separator(std::string_view& text) {
+  const std::string_view separator = text.substr(0, text.find_first_not_of("-/., "));
+  text.remove_prefix(separator.size());
+  return trim(separator);
+}
+
+/// Takes 10:30, 10:30:15.25 or 9:05 pm, and gives the seconds since midnight or NaN.
+double take_clock(std::string_view& text) {
+  DatePart hours = take_digits(text, 2);
+  if (hours.digits == 0 || !take_prefix(text, ":")) return NAN;
+  const DatePart minutes = take_digits(text);
+  const DatePart seconds = take_prefix(text, ":") ? take_digits(text) : DatePart{.digits = 2};
+  if (minutes.digits != 2 || seconds.digits != 2 || minutes.value > 59 || seconds.value > 60)
+    return NAN;
+  const DatePart fraction =
+      take_prefix(text, ".") || take_prefix(text, ",") ? take_digits(text, 9) : DatePart();
+  text = trim(text);
+  if (const bool late = take_prefix(text, "pm") || take_prefix(text, "p.m.");
+      late || take_prefix(text, "am") || take_prefix(text, "a.m.")) {
+    if (hours.value > 12) return NAN;
+    hours.value = hours.value % 12 + (late ? 12 : 0);
+  }
+  const double time = hours.value * 3600 + minutes.value * 60 + seconds.value +
+                      fraction.value / std::pow(10.0, static_cast<double>(fraction.digits));
+  return time <= seconds_a_day ? time : NAN;
+}
+
+/// The seconds by which a zone is ahead of UTC, or NaN.
+double zone_offset(std::string_view text) {
+  for (const std::string_view utc : {"z", "utc", "gmt"}) take_prefix(text, utc);
+  if (text.empty()) return 0;
+  const bool behind = take_prefix(text, "-");
+  if (!behind && !take_prefix(text, "+")) return NAN;
+  const DatePart hours = take_digits(text, 2);
+  take_prefix(text, ":");
+  const DatePart minutes = take_digits(text, 2);
+  if (!text.empty() || hours.digits == 0 || hours.value > 14 || minutes.value > 59) return NAN;
+  return (behind ? -60 : 60) * (hours.value * 60 + minutes.value);
+}
+
+double midnight_of(DatePart year, DatePart month, DatePart day) {
+  if ((year.digits != 4 && year.digits != 2) || month.digits > 2 || day.digits > 2 || day.is_name())
+    return NAN;
+  // As POSIX has it: 69 is 1969, and 68 is 2068.
+  if (year.digits == 2) year.value += year.value < 69 ? 2000 : 1900;
+  const auto date = std::chrono::year(year.value) / month.value / day.value;
+  if (!date.ok()) return NAN;
+  return static_cast<double>(std::chrono::sys_days(date).time_since_epoch().count()) *
+         seconds_a_day;
+}
+
+/// 2024-01, 01/2024 and Jan 2024 are the first of the month.
+Readings read_month(DatePart a, DatePart b, std::string_view separator) {
+  if (b.digits == 4) std::swap(a, b);
+  const bool month = b.is_name() || (b.digits == 2 && (separator == "-" || separator == "/"));
+  if (!month || a.digits != 4 || a.value < 1800 || a.value > 2200) return {};
+  return Readings::always(midnight_of(a, b, {1, 1}));
+}
+
+Readings read_day(DatePart a, DatePart b, DatePart c, std::string_view separator) {
+  if (a.digits == 4) return Readings::always(midnight_of(a, b, c));
+  if (a.is_name()) return Readings::always(midnight_of(c, a, b));
+  if (b.is_name()) return Readings::always(midnight_of(c, b, a));
+  // 1.2.10 is a version, and 12 10 2024 could be anything.
+  const bool dotted = separator == ".";
+  if ((dotted && a.digits + b.digits + c.digits < 6) ||
+      (!dotted && separator != "/" && separator != "-"))
+    return {};
+  return {.values = {midnight_of(c, b, a), midnight_of(c, a, b), midnight_of(a, b, c)},
+          .rare = (dotted ? 0b010U : 0U) | (separator == "-" ? 0U : 0b100U)};
+}
+
+}  // namespace
+
+Readings read_date(std::string_view cell) {
+  if (cell.size() < 6 || cell.size() > 64) return {};
+  const std::string lower = plain(cell);
+  std::string_view text = lower;
+  if (take_name(text, {"monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
+                       "sunday"}) != 0)
+    take_separator(text);
+  const DatePart a = take_date_part(text);
+  const std::string_view separator = take_separator(text);
+  const DatePart b = take_date_part(text);
+  if (text.empty()) return read_month(a, b, separator);
+  if (take_separator(text) != separator && !a.is_name() && !b.is_name()) return {};
+  Readings readings = read_day(a, b, take_date_part(text), separator);
+  if (text.empty() || text == ".") return readings;
+
+  if (!take_prefix(text, "t")) take_separator(text);
+  const double time = take_clock(text);
+  const double offset = zone_offset(trim(text));
+  for (double& value : readings.values) value += time - offset;
+  return readings;
+}
+
+Readings read_time(std::string_view cell) {
+  if (cell.size() > 32 || cell.find(':') == std::string_view::npos) return {};
+  const std::string lower = plain(cell);
+  std::string_view text = lower;
+  const double time = take_clock(text);
+  return text.empty() ? Readings::always(time) : Readings();
+}
+
+std::string time_text(double seconds) {
+  const int64_t micros = std::llround(seconds * 1e6);
+  const int64_t whole = micros / 1'000'000;
+  std::string text = fmt::format("{:02}:{:02}:{:02}.{:06}", whole / 3600, whole / 60 % 60,
+                                 whole % 60, micros % 1'000'000);
+  text.erase(text.find_last_not_of('0') + 1);
+  if (text.ends_with('.')) text.pop_back();
+  return text;
+}
+
+std::string date_text(double seconds) {
+  const double days = std::floor(seconds / seconds_a_day);
+  const std::chrono::year_month_day date{
+      std::chrono::sys_days(std::chrono::days(std::lround(days)))};
+  const std::string day =
+      fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
+                  static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
+  const double time = seconds - days * seconds_a_day;
+  return time == 0 ? day : day + " " + time_text(time);
+}
+
+}  // namespace fulgur::detail::csv

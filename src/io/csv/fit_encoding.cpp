@@ -1,0 +1,188 @@
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/text.h"
+#include "io/csv/characters.h"
+#include "io/csv/encoding.h"
+#include "io/csv/values.h"
+
+namespace fulgur::detail::csv {
+
+namespace {
+
+/// The cells of a column that are neither missing nor infinite.
+struct Census {
+  explicit Census(const Column& column) {
+    std::ranges::copy_if(values_of(column), std::back_inserter(sorted),
+                         [](double value) { return std::isfinite(value); });
+    std::ranges::sort(sorted);
+    for (size_t i = 0; i < sorted.size(); ++i) {
+      if (i == 0 || sorted[i] != sorted[i - 1]) counts.emplace_back(sorted[i], 0);
+      ++counts.back().second;
+    }
+    has_missing = std::ssize(sorted) < column.size();
+  }
+
+  std::vector<double> sorted;
+  std::vector<std::pair<double, size_t>> counts;
+  bool has_missing;
+};
+
+void learn_scale(const Census& census, ColumnCode& code) {
+  // In long double, the squares of the largest doubles do not overflow.
+  long double sum = 0;
+  long double squares = 0;
+  for (const double value : census.sorted) sum += value;
+  const long double mean = sum / census.sorted.size();
+  for (const double value : census.sorted) squares += (value - mean) * (value - mean);
+  code.mean = static_cast<double>(mean);
+  const auto deviation = static_cast<double>(std::sqrt(squares / census.sorted.size()));
+  if (census.counts.size() > 1 && deviation > 0) code.deviation = deviation;
+}
+
+/// The cycles that the times go round at least once, and at more than one phase.
+void learn_periods(const Census& census, ColumnCode& code) {
+  const double span = census.sorted.back() - census.sorted.front();
+  for (const double period : {day_period, week_period, year_period}) {
+    const bool varies = std::ranges::any_of(census.sorted, [&](double time) {
+      return std::fmod(time - census.sorted.front(), period) != 0;
+    });
+    const bool covered =
+        code.kind == ColumnKind::time ? period == day_period : span >= 0.9 * period;
+    if (varies && covered) code.periods.push_back(period);
+  }
+}
+
+void learn_categories(const Column& column, const Census& census, size_t most, ColumnCode& code) {
+  auto counts = census.counts;
+  std::ranges::stable_sort(counts, std::greater(), [](const auto& count) { return count.second; });
+  // In a table of some size, a feature for one row can only learn that row by heart.
+  if (census.sorted.size() >= 50 && counts[0].second > 1)
+    std::erase_if(counts, [](const auto& count) { return count.second == 1; });
+  counts.resize(std::min(counts.size(), most));
+  code.has_rare = counts.size() < census.counts.size();
+  std::ranges::sort(counts);
+  for (const auto& count : counts)
+    code.categories.push_back(column.categories().at(static_cast<size_t>(count.first)));
+}
+
+bool all_differ_and_whole(const Census& census) {
+  return census.counts.size() == census.sorted.size() && census.sorted.size() > 2 &&
+         std::ranges::all_of(census.sorted,
+                             [](double value) { return value == std::floor(value); });
+}
+
+/// Whether whole numbers that all differ are close to counting the rows.
+bool counts_rows(const Census& census) {
+  return census.sorted.back() - census.sorted.front() <
+         2 * static_cast<double>(census.sorted.size());
+}
+
+bool named_as_identifier(const Column& column, const Census& census) {
+  constexpr std::string_view counters[] = {
+      "#",   "case", "column 1", "idx", "index", "n",        "no",     "no.",        "nr",
+      "nr.", "num",  "number",   "obs", "row",   "rownames", "record", "unnamed: 0", "sample"};
+  const std::string name = fold(column.name());
+  if (name == "id" || name.starts_with("id ") || name.ends_with(" id") ||
+      column.name().ends_with("Id") || column.name().ends_with("ID")) {
+    return true;
+  }
+  const std::string_view last_word = std::string_view(name).substr(name.rfind(' ') + 1);
+  return counts_rows(census) && (name.ends_with("id") || std::ranges::count(counters, name) > 0 ||
+                                 std::ranges::count(counters, last_word) > 0);
+}
+
+/// Why a model should not see the column; empty if it should.
+std::string_view objection_to(const Column& column, const Census& census, bool kept) {
+  if (census.sorted.empty()) return "empty";
+  if (census.counts.size() == 1 && !census.has_missing) return "constant";
+  if (kept) return "";
+  const size_t cells = census.sorted.size();
+  if (column.kind() == ColumnKind::text) {
+    const size_t distinct = census.counts.size();
+    if ((distinct == cells && cells > 4) || (distinct * 2 > cells && distinct > 20))
+      return "names or codes";
+  }
+  if (column.kind() == ColumnKind::number && all_differ_and_whole(census) &&
+      named_as_identifier(column, census)) {
+    return "identifiers";
+  }
+  return "";
+}
+
+ColumnCode fit_input(const Column& column, const Census& census, size_t most_categories) {
+  ColumnCode code{
+      .name = column.name(), .kind = column.kind(), .marks_missing = census.has_missing};
+  if (code.kind == ColumnKind::text) {
+    learn_categories(column, census, most_categories, code);
+    return code;
+  }
+  learn_scale(census, code);
+  if (code.kind == ColumnKind::date || code.kind == ColumnKind::time) learn_periods(census, code);
+  return code;
+}
+
+ColumnCode fit_target(const Column& column, bool classify) {
+  const Census census(column);
+  const std::string name = shown(column.name());
+  if (census.counts.size() < 2) {
+    fail("TableEncoder: the target {} has {} in the {} training rows, so there is nothing to learn",
+         name, census.counts.empty() ? "no value" : "one value only", column.size());
+  }
+  ColumnCode code{.name = column.name(), .kind = column.kind()};
+  if (!classify) {
+    if (code.kind == ColumnKind::text || code.kind == ColumnKind::boolean) {
+      fail("TableEncoder: the target {} holds words, such as {}, so it can only be classified",
+           name, shown(column.categories().at(static_cast<size_t>(census.sorted[0]))));
+    }
+    learn_scale(census, code);
+    return code;
+  }
+  for (const auto& count : census.counts) code.levels.push_back(count.first);
+  const Column classes(column.name(), code.kind, at::tensor(code.levels), column.categories());
+  for (int64_t i = 0; i < classes.size(); ++i) code.categories.push_back(classes.text(i));
+  if (code.kind == ColumnKind::text) code.levels.clear();
+  return code;
+}
+
+}  // namespace
+
+Encoding fit_encoding(const Table& table, const TableEncoderOptions& options) {
+  require_at_least("TableEncoder", "max_categories", options.max_categories, 1);
+  if (table.num_rows() == 0) fail("TableEncoder: the table has no rows");
+  Encoding encoding{.inputs = {}, .target = {}, .habits = habits_of(table)};
+  if (!options.target.empty()) {
+    const Column target = table[options.target];
+    encoding.target = fit_target(target, options.classify.value_or(target.is_categorical()));
+  }
+  std::set<std::string> kept;
+  for (const std::string& name : options.keep_columns) kept.insert(table[name].name());
+
+  std::vector<std::string> left_out;
+  for (const Column& column : table.columns()) {
+    if (encoding.target && column.name() == encoding.target->name) continue;
+    const Census census(column);
+    const std::string_view objection = objection_to(column, census, kept.contains(column.name()));
+    if (objection.empty()) {
+      encoding.inputs.push_back(fit_input(column, census, options.max_categories));
+    } else {
+      left_out.push_back(fmt::format("{} ({})", shown(column.name()), objection));
+    }
+  }
+  if (encoding.inputs.empty()) {
+    fail("TableEncoder: no column is left to learn from{}",
+         left_out.empty() ? "; the table has only the target"
+                          : " without " + join_names(left_out) +
+                                "; keep_columns takes names and identifiers back");
+  }
+  if (!left_out.empty()) inform("Columns left out: {}", join_names(left_out, 10));
+  // So that neither the order of a file's columns nor their case changes what is learnt.
+  std::ranges::stable_sort(encoding.inputs, {},
+                           [](const ColumnCode& code) { return fold(code.name); });
+  return encoding;
+}
+
+}  // namespace fulgur::detail::csv

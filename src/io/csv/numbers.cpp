@@ -1,0 +1,108 @@
+#include <fast_float/fast_float.h>
+
+#include <algorithm>
+
+#include "io/csv/cells.h"
+#include "io/csv/characters.h"
+
+namespace fulgur::detail::csv {
+
+namespace {
+
+/// NaN unless all of the text is one number, as C writes it.
+double c_number(std::string_view text) {
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const auto result = fast_float::from_chars(text.data(), end, value);
+  const bool underflow = result.ec == std::errc::result_out_of_range && value == 0;
+  return result.ptr == end && (result.ec == std::errc() || underflow) ? value : NAN;
+}
+
+bool only_digits(std::string_view text) { return std::ranges::all_of(text, is_digit); }
+
+/// Whether these are digits in groups of thousands, or of lakhs and crores.
+bool well_grouped(std::string_view whole) {
+  const size_t first = whole.find_first_not_of("0123456789");
+  if (first == 0 || first > 3 || whole[0] == '0') return false;
+  const char separator = whole[first];
+  for (whole.remove_prefix(first); !whole.empty();) {
+    const size_t size = std::min(whole.find(separator, 1), whole.size()) - 1;
+    const bool lakhs = size == 2 && separator == ',' && first < 3 && whole.size() > 3;
+    if ((size != 3 && !lakhs) || !only_digits(whole.substr(1, size))) return false;
+    whole.remove_prefix(size + 1);
+  }
+  return true;
+}
+
+double value_with_mark(std::string_view digits, std::string_view exponent, char mark) {
+  const size_t split = std::min(digits.find(mark), digits.size());
+  const std::string_view whole = digits.substr(0, split);
+  const std::string_view fraction = digits.substr(std::min(split + 1, digits.size()));
+  if (!only_digits(fraction) || (!only_digits(whole) && !well_grouped(whole))) return NAN;
+  std::string text;
+  std::ranges::copy_if(whole, std::back_inserter(text), is_digit);
+  return c_number(text.append(".").append(fraction).append(exponent));
+}
+
+/// Takes a percent sign or a currency off either end.
+std::string_view take_unit(std::string_view& text) {
+  constexpr std::string_view units[] = {"%", "us$", "r$",  "$",   "€",   "£",   "¥",  "₹",  "₽",
+                                        "₩", "₺",   "usd", "eur", "gbp", "chf", "kr", "zł", "kč"};
+  if (text.empty() || (is_digit(text.front()) && is_digit(text.back()))) return {};
+  for (const std::string_view unit : units) {
+    // Letters that run into digits, as in KR12, are a code.
+    const bool code = unit.back() >= 'a' && unit.back() <= 'z' && text.size() > unit.size() &&
+                      is_digit(text[unit.size()]);
+    if (take_suffix(text, unit) || (!code && take_prefix(text, unit))) {
+      text = trim(text);
+      return unit;
+    }
+  }
+  return {};
+}
+
+/// Takes a sign off, or an accountant's brackets; 0 if there is none.
+int take_sign(std::string_view& text) {
+  int sign = -1;
+  if (text.starts_with('(') && text.ends_with(')')) {
+    text = text.substr(1, text.size() - 2);
+  } else if (!take_prefix(text, "-") && !take_suffix(text, "-")) {
+    sign = take_prefix(text, "+") ? 1 : 0;
+  }
+  text = trim(text);
+  return sign;
+}
+
+Readings read_dressed_number(std::string_view text) {
+  Readings readings;
+  int sign = take_sign(text);
+  readings.unit = take_unit(text);
+  if (sign == 0) sign = take_sign(text);
+
+  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789.,' "));
+  std::string_view exponent = text.substr(digits.size());
+  if (!exponent.empty() && (exponent[0] != 'e' || !readings.unit.empty())) return {};
+  if (readings.unit == "%") exponent = "e-2";
+  for (size_t i = 0; i < 2; ++i)
+    readings.values[i] =
+        value_with_mark(digits, exponent, decimal_marks[i][0]) * (sign < 0 ? -1 : 1);
+  return readings;
+}
+
+}  // namespace
+
+Readings read_number(std::string_view cell) {
+  const double value = c_number(cell);
+  if (std::isnan(value)) {
+    const bool hopeless =
+        std::ranges::all_of(cell, [](char c) { return is_ascii(c) && !is_digit(c); });
+    return hopeless || cell.size() > 100 ? Readings() : read_dressed_number(plain(cell));
+  }
+  const size_t point = cell.find('.');
+  if (point == std::string_view::npos) return {.values = {value, value, NAN}};
+  if (cell.starts_with('-')) cell.remove_prefix(1);
+  const bool thousands = cell.size() <= 7 && well_grouped(cell);
+  return {.values = {value, thousands ? std::round(value * 1000) : NAN, NAN}};
+}
+
+}  // namespace fulgur::detail::csv

@@ -1,0 +1,80 @@
+#include "io/csv/records.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/csv/characters.h"
+
+namespace fulgur::detail::csv {
+
+RecordReader::RecordReader(std::string_view text, char delimiter, int64_t first_line,
+                           const std::vector<int64_t>& skipped)
+    : text_(text),
+      delimiter_(delimiter),
+      first_line_(first_line),
+      skipped_(skipped.begin(), skipped.end()) {}
+
+bool RecordReader::next(Record& record) {
+  while (at_ < text_.size()) {
+    if (skip_line()) continue;
+    record.line = line_;
+    record.cells.clear();
+    record.escaped.clear();
+    record.extent = record.badly_quoted = 0;
+    do {
+      record.cells.push_back(take_cell(record));
+      if (!record.cells.back().empty()) record.extent = record.cells.size();
+    } while (at_ < text_.size() && text_[at_++] == delimiter_);
+    ++line_;
+    if (record.extent > 0 || record.badly_quoted > 0) return true;
+  }
+  return false;
+}
+
+bool RecordReader::skip_line() {
+  // Text that is copied from a chat or a README may still have its fence.
+  if (line_ >= first_line_ && !skipped_.contains(line_) && !text_.substr(at_).starts_with("```"))
+    return false;
+  at_ = std::min(text_.find('\n', at_), text_.size() - 1) + 1;
+  ++line_;
+  return true;
+}
+
+void RecordReader::skip_padding() {
+  while (at_ < text_.size() && (text_[at_] == ' ' || (text_[at_] == '\t' && delimiter_ != '\t')))
+    ++at_;
+}
+
+std::string_view RecordReader::take_bare_cell() {
+  const size_t begin = at_;
+  while (at_ < text_.size() && text_[at_] != delimiter_ && text_[at_] != '\n') ++at_;
+  return trim(text_.substr(begin, at_ - begin));
+}
+
+std::string_view RecordReader::take_cell(Record& record) {
+  skip_padding();
+  // Exports for Excel write ="007", which keeps the zeros.
+  if (text_.substr(at_).starts_with("=\"")) ++at_;
+  if (at_ == text_.size() || text_[at_] != '"') return take_bare_cell();
+
+  size_t close = text_.find('"', at_ + 1);
+  bool escaped = false;
+  while (close < text_.size() - 1 && text_[close + 1] == '"') {
+    escaped = true;
+    close = text_.find('"', close + 2);
+  }
+  if (close != std::string_view::npos) {
+    const size_t open = std::exchange(at_, close + 1);
+    if (take_bare_cell().empty()) {
+      const std::string_view cell = text_.substr(open + 1, close - open - 1);
+      line_ += std::ranges::count(cell, '\n');
+      if (escaped) record.escaped.push_back(record.cells.size());
+      return trim(cell);
+    }
+    at_ = open;
+  }
+  if (record.badly_quoted == 0) record.badly_quoted = record.cells.size() + 1;
+  return take_bare_cell();
+}
+
+}  // namespace fulgur::detail::csv
