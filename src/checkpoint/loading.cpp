@@ -1,20 +1,118 @@
 #include "fulgur/checkpoint/loading.h"
 
-#include "checkpoint/checkpoint_file.h"
+#include <algorithm>
+#include <optional>
+#include <ostream>
+
+#include "checkpoint/load_plan.h"
+#include "checkpoint/prefixes.h"
+#include "checkpoint/weights_file.h"
+#include "core/fail.h"
+#include "core/text.h"
 
 namespace fulgur {
 
+namespace detail {
+
+namespace {
+
+/// The option as it is written in source.
+std::string as_option(const Prefixes& prefixes) {
+  std::vector<std::string> pairs;
+  for (const auto& [from, to] : prefixes) pairs.push_back(fmt::format("{{{:?}, {:?}}}", from, to));
+  return fmt::format(".prefixes = {{{}}}", fmt::join(pairs, ", "));
+}
+
+/// Such a prefix would match nothing, and other weights than were meant would load without a word.
+void refuse_keys_as_prefixes(const StateDict& in_file, const Prefixes& prefixes) {
+  for (const auto& entry : prefixes) {
+    for (const std::string& key : in_file.other_keys) {
+      if (!has_prefix(entry.first, key)) continue;
+      const bool applies = std::ranges::any_of(
+          in_file.weights, [&](const auto& named) { return has_prefix(named.first, key); });
+      if (!applies) fail("{0:?} is a dictionary in it; choose it with {{.key = {0:?}}}", key);
+    }
+  }
+}
+
+/// Refuses a mismatch if loading is strict, and otherwise warns of one that looks like a mistake.
+void judge_mismatch(const LoadPlan& plan, const NamedWeights& weights, const StateDict& in_file,
+                    const LoadOptions& options, const std::filesystem::path& path) {
+  const Prefixes prefixes = improve_prefixes(weights, in_file.weights, options.prefixes);
+  const LoadPlan better(weights, in_file.weights, prefixes);
+  const bool far_better = better.matching.size() > 2 * plan.matching.size();
+  std::string advice;
+  if (!in_file.other_keys.empty()) {
+    advice += fmt::format("\nThese are the weights under {:?}; .key chooses others: {}",
+                          in_file.key, join_names(in_file.other_keys));
+  } else if (!in_file.inner_keys.empty()) {
+    advice += fmt::format("\nTo take only one of the file's dictionaries, set .key: {}",
+                          join_names(in_file.inner_keys));
+  }
+  if (better.report.ok()) {
+    advice += fmt::format("\nEverything matches with {{{}}}", as_option(prefixes));
+  } else if (far_better) {
+    advice += fmt::format("\n{} of the model's {} tensors match with {{{}, .strict = false}}",
+                          better.matching.size(), weights.size(), as_option(prefixes));
+  } else if (options.strict) {
+    advice += "\nTo load what matches, call load_weights with {.strict = false}";
+  }
+
+  if (options.strict) {
+    const size_t most_names = far_better ? 4 : 40;
+    fail("\"{}\" is for another model, which is left as it was\n{}{}", path.string(),
+         describe_mismatch(plan.report, weights, plan.renamed, most_names), advice);
+  }
+  if (far_better || plan.matching.empty()) {
+    warn("load_weights: \"{}\" matches {} of the model's {} tensors{}", path.string(),
+         plan.matching.size(), weights.size(), advice);
+  }
+}
+
+}  // namespace
+
+}  // namespace detail
+
+std::string LoadReport::to_string() const {
+  if (ok()) return "all weights match";
+  std::vector<std::string> lines;
+  const auto add = [&](std::string_view kind, const std::vector<std::string>& names) {
+    if (!names.empty()) lines.push_back(fmt::format("{}: {}", kind, detail::join_names(names)));
+  };
+  add("missing from the file", missing);
+  add("extra in the file", extra);
+  add("misshapen", misshapen);
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+std::ostream& operator<<(std::ostream& stream, const LoadReport& report) {
+  return stream << report.to_string();
+}
+
 LoadReport load_weights(torch::nn::Module& module, const std::filesystem::path& path,
                         LoadOptions options) {
-  const detail::CheckpointFile file(path);
-  const detail::StoredWeights stored = file.weights();
-  LoadReport report = match_weights(module, stored, file.path(), options.strict);
-  copy_weights(module, stored);
-  return report;
+  const detail::WeightsFile file(path);
+  const detail::StateDict in_file = file.state_dict(options.key);
+  const detail::NamedWeights weights = detail::named_weights(module);
+  std::optional<detail::LoadPlan> plan;
+  file.guarded([&] {
+    detail::refuse_keys_as_prefixes(in_file, options.prefixes);
+    plan.emplace(weights, in_file.weights, options.prefixes);
+  });
+  if (!plan->report.ok()) detail::judge_mismatch(*plan, weights, in_file, options, file.path());
+  file.guarded([&] {
+    verify_plan(*plan, weights);
+    copy_weights(module, plan->renamed);
+  });
+  return plan->report;
+}
+
+void save_weights(const torch::nn::Module& module, const std::filesystem::path& path) {
+  detail::write_weights(path, detail::named_weights(module));
 }
 
 State read_hyperparameters(const std::filesystem::path& path) {
-  return detail::CheckpointFile(path).read("hparams");
+  return detail::WeightsFile(path).hyperparameters();
 }
 
 }  // namespace fulgur

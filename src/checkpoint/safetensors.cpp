@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "checkpoint/format.h"
+#include "checkpoint/weights.h"
 #include "core/fail.h"
 #include "core/tensors.h"
 
@@ -15,6 +16,9 @@ namespace fulgur::detail {
 namespace {
 
 using nlohmann::json;
+
+/// Checkpoints keep complex tensors as pairs of reals, so only plain files have this type.
+constexpr std::string_view complex_dtype = "C64";
 
 std::string read_header(const ByteSource& file) {
   uint64_t length = 0;
@@ -38,7 +42,8 @@ uint64_t read_count(const json& value) {
 
 SafetensorsFile::Entry read_entry(const std::string& name, const json& fields,
                                   uint64_t data_start) {
-  const auto type = dtype_named(fields.at("dtype").get<std::string>());
+  const auto dtype = fields.at("dtype").get<std::string>();
+  const auto type = dtype == complex_dtype ? c10::kComplexFloat : dtype_named(dtype);
   const json& shape = fields.at("shape");
   if (!type) fail("the tensor {} has the unknown type {}", name, fields.at("dtype").dump());
   if (!shape.is_array() || shape.size() > most_dimensions)
@@ -84,7 +89,7 @@ SafetensorsFile::SafetensorsFile(ByteSource file) : file_(std::move(file)) {
     const json header = json::parse(text);
     for (const auto& [name, fields] : header.get_ref<const json::object_t&>()) {
       if (name == "__metadata__") {
-        metadata_ = fields.get<std::map<std::string, std::string>>();
+        if (!fields.is_null()) metadata_ = fields.get<std::map<std::string, std::string>>();
       } else {
         tensors_.emplace(name, read_entry(name, fields, covered));
       }
@@ -120,6 +125,37 @@ void SafetensorsFile::read_into(const Entry& entry, const torch::Tensor& target)
     target.unsafeGetTensorImpl()->bump_version();
   } else {
     overwrite(target, read(entry));
+  }
+}
+
+void write_safetensors(FileReplacement& file, const NamedWeights& weights) {
+  std::vector<std::pair<std::string, torch::Tensor>> ordered(weights.begin(), weights.end());
+  // Wide elements first, so that every tensor is aligned for readers that map the file.
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& entry) { return entry.second.element_size(); });
+  json header = {{"__metadata__", {{"format", "pt"}}}};
+  for (uint64_t offset = 0; const auto& [name, weight] : ordered) {
+    const c10::ScalarType type = weight.scalar_type();
+    const auto dtype = type == c10::kComplexFloat ? complex_dtype : dtype_name(type);
+    if (!dtype || weight.layout() != at::kStrided || weight.is_nested() || header.contains(name)) {
+      fail("safetensors cannot hold {} ({}, {}); save a .pt file", name, describe(weight),
+           c10::str(weight.layout()));
+    }
+    header[name] = {{"dtype", *dtype},
+                    {"shape", weight.sizes().vec()},
+                    {"data_offsets", {offset, offset + weight.nbytes()}}};
+    offset += weight.nbytes();
+  }
+
+  std::string text = header.dump();
+  text.append(-text.size() % 8, ' ');
+  const uint64_t length = text.size();
+  if (length > most_header_bytes) fail("it has too many tensors for safetensors; save a .pt file");
+  file.write({reinterpret_cast<const char*>(&length), sizeof length});
+  file.write(text);
+  for (const auto& entry : ordered) {
+    const torch::Tensor plain = packed(entry.second);
+    file.write({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
   }
 }
 

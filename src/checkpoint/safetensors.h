@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "checkpoint/export.h"
 #include "core/files.h"
 #include "fulgur/core/tree.h"
 
@@ -48,5 +49,8 @@ class SafetensorsFile {
   std::map<std::string, std::string> metadata_;
   std::map<std::string, Entry> tensors_;
 };
+
+/// Writes a plain file, in which each name has its own copy of a tied weight.
+void write_safetensors(FileReplacement& file, const NamedWeights& weights);
 
 }  // namespace fulgur::detail

@@ -1,21 +1,12 @@
 #include "checkpoint/weights.h"
 
+#include <ATen/ops/empty.h>
+
 #include "core/fail.h"
 #include "core/tensors.h"
 #include "core/text.h"
 
 namespace fulgur::detail {
-
-namespace {
-
-/// Floating-point types convert into each other, as they do in PyTorch.
-bool fits(const StoredWeight& stored, const torch::Tensor& weight) {
-  const bool converts = c10::isFloatingType(stored.type) && weight.is_floating_point();
-  return weight.sizes() == stored.shape && stored.layout == weight.layout() &&
-         (converts || stored.type == weight.scalar_type());
-}
-
-}  // namespace
 
 StoredWeight stored_weight(const torch::Tensor& tensor) {
   return {.type = tensor.scalar_type(),
@@ -24,40 +15,94 @@ StoredWeight stored_weight(const torch::Tensor& tensor) {
           .layout = tensor.layout()};
 }
 
-std::map<std::string, torch::Tensor> named_weights(const torch::nn::Module& module) {
-  std::map<std::string, torch::Tensor> weights;
+torch::Tensor read_weight(const StoredWeight& stored) {
+  if (stored.verify) stored.verify();
+  torch::Tensor tensor = at::empty(stored.shape, at::dtype(stored.type).layout(stored.layout));
+  stored.copy_to(tensor);
+  return tensor;
+}
+
+NamedWeights named_weights(const torch::nn::Module& module) {
+  NamedWeights weights;
   for (const auto& tensors : {module.named_parameters(), module.named_buffers()}) {
     for (const auto& named : tensors) weights.emplace(named.key(), named.value());
   }
   return weights;
 }
 
+WeightIdentity identity_of(const torch::Tensor& weight) {
+  if (!weight.has_storage() || weight.layout() != at::kStrided || weight.is_nested())
+    return {weight.unsafeGetTensorImpl(), 0, weight.scalar_type(), {}, {}, false, false};
+  return {weight.storage().unsafeGetStorageImpl(),
+          weight.storage_offset(),
+          weight.scalar_type(),
+          weight.sizes().vec(),
+          weight.strides().vec(),
+          weight.is_conj(),
+          weight.is_neg()};
+}
+
+torch::Tensor packed(const torch::Tensor& weight) {
+  return weight.detach().cpu().resolve_conj().resolve_neg().contiguous();
+}
+
+bool is_batch_count(std::string_view name) {
+  return name.substr(name.rfind('.') + 1) == "num_batches_tracked";
+}
+
+bool fits(std::string_view name, const StoredWeight& stored, const torch::Tensor& weight) {
+  // Module::to(dtype) converts the count of batches too, which Python's leaves an integer.
+  const bool converts = (c10::isFloatingType(stored.type) && weight.is_floating_point()) ||
+                        (c10::isComplexType(stored.type) && weight.is_complex()) ||
+                        is_batch_count(name);
+  return weight.sizes() == stored.shape && stored.layout == weight.layout() &&
+         (converts || stored.type == weight.scalar_type());
+}
+
+std::string describe_mismatch(const LoadReport& report, const NamedWeights& weights,
+                              const StoredWeights& stored, size_t most) {
+  const auto layout = [](at::Layout kind) {
+    return kind == at::kStrided ? "" : c10::str(kind, " ");
+  };
+  std::vector<std::string> differences;
+  for (const std::string& name : report.misshapen) {
+    const StoredWeight& in_file = stored.at(name);
+    const torch::Tensor& in_model = weights.at(name);
+    differences.push_back(fmt::format("{} ({}{}[{}] in the file, {}{} in the model)", name,
+                                      layout(in_file.layout), c10::toString(in_file.type),
+                                      fmt::join(in_file.shape, ", "), layout(in_model.layout()),
+                                      describe(in_model)));
+  }
+  return fmt::format("  missing from the file: {}\n  extra in the file: {}\n  misshapen: {}",
+                     join_names(report.missing, most), join_names(report.extra, most),
+                     join_names(differences, most));
+}
+
 LoadReport match_weights(const torch::nn::Module& module, const StoredWeights& stored,
                          const std::filesystem::path& path, bool strict) {
-  const std::map<std::string, torch::Tensor> weights = named_weights(module);
+  const NamedWeights weights = named_weights(module);
+  const LoadReport report = compare_weights(weights, stored);
+  if (strict && !report.ok()) {
+    fail(
+        "\"{}\" is for another model, which is left as it was\n{}\nTo load what matches, call "
+        "load_weights with {{.strict = false}}",
+        path.string(), describe_mismatch(report, weights, stored));
+  }
+  return report;
+}
+
+LoadReport compare_weights(const NamedWeights& weights, const StoredWeights& stored) {
   LoadReport report;
-  std::vector<std::string> differences;
   for (const auto& [name, weight] : weights) {
     const auto found = stored.find(name);
     if (found == stored.end()) {
       report.missing.push_back(name);
-    } else if (!fits(found->second, weight)) {
+    } else if (!fits(name, found->second, weight)) {
       report.misshapen.push_back(name);
-      differences.push_back(fmt::format("{} ({}[{}] in the file, {} in the model)", name,
-                                        c10::toString(found->second.type),
-                                        fmt::join(found->second.shape, ", "), describe(weight)));
     }
   }
   for (const auto& entry : stored) {
     if (!weights.contains(entry.first)) report.extra.push_back(entry.first);
-  }
-  if (strict && !report.ok()) {
-    fail(
-        "\"{}\" is for another model, which is left as it was\n  missing from the file: {}\n  "
-        "extra in the file: {}\n"
-        "  misshapen: {}\nTo load what matches, call load_weights with {{.strict = false}}",
-        path.string(), join_names(report.missing), join_names(report.extra),
-        join_names(differences));
   }
   return report;
 }
@@ -65,7 +110,7 @@ LoadReport match_weights(const torch::nn::Module& module, const StoredWeights& s
 void copy_weights(torch::nn::Module& module, const StoredWeights& stored) {
   for (const auto& [name, weight] : named_weights(module)) {
     const auto found = stored.find(name);
-    if (found != stored.end() && fits(found->second, weight)) found->second.copy_to(weight);
+    if (found != stored.end() && fits(name, found->second, weight)) found->second.copy_to(weight);
   }
 }
 

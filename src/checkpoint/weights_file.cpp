@@ -1,0 +1,128 @@
+#include "checkpoint/weights_file.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "checkpoint/format.h"
+#include "checkpoint/python/hyperparameters.h"
+#include "core/fail.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+std::string first_bytes(const File& file) {
+  std::string bytes(std::min<uint64_t>(file.size(), 128), '\0');
+  file.read_at(0, bytes.data(), bytes.size());
+  return bytes;
+}
+
+/// What people often hold instead of weights; empty for anything else.
+std::string_view known_mistake(std::string_view start) {
+  if (start.starts_with("version https://git-lfs"))
+    return "it is a Git LFS pointer; run `git lfs pull` to get the file itself";
+  if (start.starts_with("<!") || start.starts_with("<html"))
+    return "it is a web page; download the file itself";
+  if (start.starts_with("\x1F\x8B\x08")) return "it is compressed with gzip; unpack it first";
+  if (start.starts_with("././@PaxHeader"))
+    return "it may be from PyTorch 0.1; load it in Python, and save it again";
+  if (start.starts_with('{') && start.find("\"metadata\"") != std::string_view::npos)
+    return "it is an index of shards; load each shard with {.strict = false}";
+  if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
+    return "it looks like a plain pickle; in Python, use torch.save(model.state_dict(), path)";
+  return {};
+}
+
+std::unique_ptr<SafetensorsFile> open_safetensors(File file, std::string_view start) {
+  try {
+    return std::make_unique<SafetensorsFile>(ByteSource(std::move(file)));
+  } catch (const Error& error) {
+    const bool may_be_one = start.size() <= sizeof(uint64_t) || start[sizeof(uint64_t)] == '{' ||
+                            start.find("__metadata__") != std::string_view::npos;
+    if (may_be_one) fail_damaged(error.what());
+    const std::string_view mistake = known_mistake(start);
+    if (!mistake.empty()) fail("{}", mistake);
+    fail("it is damaged, or is not a checkpoint, a safetensors file or a file of torch.save");
+  }
+}
+
+StoredWeights safetensors_weights(const SafetensorsFile& file) {
+  StoredWeights weights;
+  for (const auto& named : file.tensors()) {
+    const SafetensorsFile::Entry& entry = named.second;
+    weights.emplace(named.first,
+                    StoredWeight{.type = entry.type,
+                                 .shape = entry.shape,
+                                 .copy_to = [&file, &entry](const torch::Tensor& target) {
+                                   file.read_into(entry, target);
+                                 }});
+  }
+  // safetensors' save_model keeps one name of tied weights, and lists the others in the metadata.
+  for (const auto& [dropped, kept] : file.metadata()) {
+    if (!file.tensors().contains(kept)) continue;
+    StoredWeight alias = weights.at(kept);
+    alias.optional = true;
+    weights.emplace(dropped, std::move(alias));
+  }
+  return weights;
+}
+
+}  // namespace
+
+WeightsFile::WeightsFile(const std::filesystem::path& path)
+    : path_(std::filesystem::absolute(path.empty() ? "." : path).lexically_normal()) {
+  std::error_code unknown;
+  if (std::filesystem::exists(path, unknown) && !std::filesystem::is_regular_file(path, unknown)) {
+    fail("\"{}\" is not a file; name the weights themselves, such as checkpoints/last.ckpt",
+         path.string());
+  }
+  File file(path, O_RDONLY);
+  const std::string start = first_bytes(file);
+  if (start.find(header_start) != sizeof(uint64_t)) {
+    guarded([&] {
+      if (TorchFile::starts(start)) {
+        torch_ = std::make_unique<TorchFile>(std::move(file));
+      } else {
+        safetensors_ = open_safetensors(std::move(file), start);
+      }
+    });
+    // A checkpoint that was altered where it begins must not pass for a file without a checksum.
+    if (torch_ || !safetensors_->metadata().contains("fulgur_format")) return;
+    safetensors_.reset();
+  }
+  checkpoint_ = std::make_unique<CheckpointFile>(path);
+}
+
+void WeightsFile::guarded(const std::function<void()>& work) const {
+  try {
+    work();
+  } catch (const Error& error) {
+    fail("cannot load \"{}\": {}", path_.string(), error.what());
+  } catch (const c10::Error& error) {
+    fail("cannot load \"{}\": {}", path_.string(), error.what_without_backtrace());
+  }
+}
+
+StateDict WeightsFile::state_dict(const std::string& key) const {
+  StateDict found;
+  guarded([&] {
+    if (torch_) {
+      found = find_state_dict(*torch_, key);
+    } else if (!key.empty()) {
+      fail("only files of torch.save have keys such as {:?}; choose weights with prefixes", key);
+    }
+  });
+  if (checkpoint_) found.weights = checkpoint_->weights();
+  if (safetensors_) found.weights = safetensors_weights(*safetensors_);
+  return found;
+}
+
+State WeightsFile::hyperparameters() const {
+  if (checkpoint_) return checkpoint_->read("hparams");
+  State found;
+  if (torch_) guarded([&] { found = pickled_hyperparameters(*torch_); });
+  return found;
+}
+
+}  // namespace fulgur::detail

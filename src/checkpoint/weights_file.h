@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint_file.h"
+#include "checkpoint/python/state_dict.h"
+
+namespace fulgur::detail {
+
+/// An open file of weights, in whichever format its content shows. Every error names the file.
+class WeightsFile {
+ public:
+  explicit WeightsFile(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  /// The tensors stay on disk, so the file must outlive the result. `key` is as in LoadOptions.
+  StateDict state_dict(const std::string& key) const;
+  State hyperparameters() const;
+  /// Runs work on the tensors, and adds the file's name to whatever it throws.
+  void guarded(const std::function<void()>& work) const;
+
+ private:
+  std::filesystem::path path_;
+  // One of these is open.
+  std::unique_ptr<CheckpointFile> checkpoint_;
+  std::unique_ptr<SafetensorsFile> safetensors_;
+  std::unique_ptr<TorchFile> torch_;
+};
+
+}  // namespace fulgur::detail
