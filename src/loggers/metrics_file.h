@@ -24,9 +24,10 @@ class MetricsFile {
 
  private:
   /// The rows on disk. A file that someone has edited is set aside, and counts as empty.
-  std::vector<std::string> recover_rows();
+  /// `whole_rows` are known to have been written to their ends.
+  std::vector<std::string> recover_rows(int64_t whole_rows);
   /// The complete rows, with the header read into columns_; nothing if the text is not ours.
-  std::optional<std::vector<std::string>> parse(std::string_view text);
+  std::optional<std::vector<std::string>> parse(std::string_view text, int64_t whole_rows);
   void rewrite(const std::vector<std::string>& rows);
 
   std::filesystem::path path_;

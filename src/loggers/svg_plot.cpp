@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <functional>
 #include <span>
 
+#include "loggers/plot_axis.h"
 #include "loggers/unicode.h"
 
 namespace fulgur::detail {
@@ -15,39 +18,19 @@ namespace {
 constexpr size_t panel_width = 400, panel_height = 260, most_columns = 3;
 constexpr double plot_left = 64, plot_right = 380, plot_top = 36, plot_bottom = 216;
 constexpr size_t most_points = 600, most_dots = 30, most_title_bytes = 44;
+constexpr size_t legend_line_height = 18;
 
-struct Axis {
-  double low, high, from_pixel, to_pixel;
+/// Once the colours are used up, they come again with dashes.
+constexpr std::array colours = {"#2563c9", "#e07b00", "#188a5a", "#c2327a",
+                                "#7445c4", "#7a5a3a", "#1a9fb5", "#555555"};
 
-  static Axis around(const std::vector<PlotPoint>& points, double PlotPoint::* coordinate,
-                     double from_pixel, double to_pixel) {
-    const auto [least, most] = std::ranges::minmax(points, {}, coordinate);
-    const double low = least.*coordinate, high = most.*coordinate;
-    const bool flat = high - low <= (1e-9 * std::abs(high)) + 1e-300;
-    const double flat_margin = std::abs(high) > 1e-300 ? std::abs(high) / 10 : 1;
-    const double margin = flat ? flat_margin : (high - low) / 25;
-    return {low - margin, high + margin, from_pixel, to_pixel};
-  }
+const char* colour_of(size_t curve) { return colours.at(curve % colours.size()); }
 
-  double pixel(double value) const {
-    return std::lerp(from_pixel, to_pixel, (value - low) / (high - low));
-  }
-
-  /// Multiples of 1, 2 or 5 times a power of ten.
-  std::vector<double> ticks(double least_spacing) const {
-    const double rough = std::max((high - low) / 6, least_spacing);
-    const double power = std::pow(10, std::floor(std::log10(rough)));
-    double spacing = 10 * power;
-    for (const double multiple : {5, 2, 1}) {
-      if (multiple * power >= rough) spacing = multiple * power;
-    }
-    std::vector<double> values;
-    for (auto i = std::llround(std::ceil(low / spacing)); static_cast<double>(i) * spacing <= high;
-         ++i)
-      values.push_back(static_cast<double>(i) * spacing);
-    return values;
-  }
-};
+std::string stroke_of(size_t curve) {
+  const size_t round = curve / colours.size();
+  return fmt::format("stroke='{}' stroke-width='1.5'{}", colour_of(curve),
+                     round == 0 ? "" : fmt::format(" stroke-dasharray='{} 3'", 3 * round));
+}
 
 /// The lowest and highest point of each stretch, so that no spike is lost.
 std::vector<PlotPoint> thinned(const std::vector<PlotPoint>& points) {
@@ -68,7 +51,7 @@ std::string label(double x, double y, std::string_view anchor, std::string_view 
                      xml_text(text));
 }
 
-std::string grid(const Axis& x, const Axis& y, bool log_x) {
+std::string grid(const PlotAxis& x, const PlotAxis& y, bool log_x) {
   std::string labels;
   std::string lines;
   for (const double tick : x.ticks(1)) {
@@ -87,11 +70,14 @@ std::string panel_svg(const Panel& panel) {
   const auto placed = [&](PlotPoint point) {
     return PlotPoint{panel.log_x ? std::log10(point.x) : point.x, point.y};
   };
+  std::vector<std::vector<PlotPoint>> curves{panel.points};
+  curves.insert(curves.end(), panel.further_curves.begin(), panel.further_curves.end());
   std::vector<PlotPoint> points;
-  for (const PlotPoint& point : panel.points) {
-    // The bound keeps the length of an axis finite.
-    if (std::abs(placed(point).x) < 1e300 && std::abs(point.y) < 1e300)
-      points.push_back(placed(point));
+  size_t left_out = 0;
+  for (std::vector<PlotPoint>& curve : curves) {
+    std::ranges::transform(curve, curve.begin(), placed);
+    left_out += std::erase_if(curve, std::not_fn(fits_on_axes));
+    points.insert(points.end(), curve.begin(), curve.end());
   }
   const std::string title = valid_utf8(panel.title, most_title_bytes);
   std::string svg = fmt::format(
@@ -99,42 +85,49 @@ std::string panel_svg(const Panel& panel) {
       "fill='#222'>{}{}</text>\n",
       xml_text(panel.title), plot_left, xml_text(title),
       title.size() < panel.title.size() ? "..." : "");
-  const size_t left_out = panel.points.size() - points.size();
   svg += label((plot_left + plot_right) / 2, plot_bottom + 32, "middle",
                panel.x_label + (left_out > 0 ? fmt::format(" ({} not finite)", left_out) : ""));
   if (points.empty()) return svg;
 
-  const Axis x = Axis::around(points, &PlotPoint::x, plot_left, plot_right);
-  const Axis y = Axis::around(points, &PlotPoint::y, plot_bottom, plot_top);
+  const PlotAxis x = PlotAxis::around(points, &PlotPoint::x, plot_left, plot_right);
+  const PlotAxis y = PlotAxis::around(points, &PlotPoint::y, plot_bottom, plot_top);
   const auto dot = [&](PlotPoint point, double radius, std::string_view colour) {
     return fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='{}' fill='{}'/>\n", x.pixel(point.x),
                        y.pixel(point.y), radius, colour);
   };
-  svg += grid(x, y, panel.log_x) +
-         "<polyline fill='none' stroke='#2563c9' stroke-width='1.5' "
-         "stroke-linejoin='round' points='";
-  for (const PlotPoint& point : thinned(points))
-    svg += fmt::format("{:.1f},{:.1f} ", x.pixel(point.x), y.pixel(point.y));
-  svg += "'/>\n";
-  for (size_t i = 0; points.size() <= most_dots && i < points.size(); ++i)
-    svg += dot(points[i], 2.5, "#2563c9");
+  svg += grid(x, y, panel.log_x);
+  for (size_t i = 0; i < curves.size(); ++i) {
+    if (curves[i].empty()) continue;
+    svg += fmt::format("<polyline fill='none' {} stroke-linejoin='round' points='", stroke_of(i));
+    for (const PlotPoint& point : thinned(curves[i]))
+      svg += fmt::format("{:.1f},{:.1f} ", x.pixel(point.x), y.pixel(point.y));
+    svg += "'/>\n";
+    if (curves[i].size() > most_dots) continue;
+    for (const PlotPoint& point : curves[i]) svg += dot(point, 2.5, colour_of(i));
+  }
   if (panel.marked) svg += dot(placed(*panel.marked), 5, "#d9480f");
   return svg;
 }
 
 }  // namespace
 
-std::string to_svg(const std::vector<Panel>& panels) {
+std::string to_svg(const std::vector<Panel>& panels, const std::vector<std::string>& legend) {
   const size_t columns =
       panels.size() == 4 ? 2 : std::clamp<size_t>(panels.size(), 1, most_columns);
+  const size_t top = legend.empty() ? 0 : (legend.size() * legend_line_height) + 8;
   std::string svg = fmt::format(
       "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' "
       "font-family='sans-serif' font-size='11' fill='#555'>\n"
       "<rect width='100%' height='100%' fill='white'/>\n",
-      columns * panel_width, (panels.size() + columns - 1) / columns * panel_height);
+      columns * panel_width, top + ((panels.size() + columns - 1) / columns * panel_height));
+  for (size_t i = 0; i < legend.size(); ++i) {
+    const auto y = static_cast<double>((i + 1) * legend_line_height);
+    svg += fmt::format("<path d='M{} {}h24' {}/>\n", plot_left, y - 4, stroke_of(i)) +
+           label(plot_left + 30, y, "start", legend[i]);
+  }
   for (size_t i = 0; i < panels.size(); ++i) {
     svg += fmt::format("<g transform='translate({} {})'>\n{}</g>\n", i % columns * panel_width,
-                       i / columns * panel_height, panel_svg(panels[i]));
+                       top + (i / columns * panel_height), panel_svg(panels[i]));
   }
   return svg + "</svg>\n";
 }

@@ -11,16 +11,18 @@ struct PlotPoint {
   double y = 0;
 };
 
-/// One curve with axes of its own.
+/// A pair of axes, and what is drawn on them.
 struct Panel {
   std::string title{};
   std::string x_label{};
   std::vector<PlotPoint> points{};  ///< Those that are not finite are counted, and left out.
+  std::vector<std::vector<PlotPoint>> further_curves{};  ///< Each in a colour of its own.
   bool log_x = false;
   std::optional<PlotPoint> marked{};
 };
 
 /// An SVG document with the panels in a grid. Its size does not grow with the number of points.
-std::string to_svg(const std::vector<Panel>& panels);
+/// The legend names every panel's curves, in their order.
+std::string to_svg(const std::vector<Panel>& panels, const std::vector<std::string>& legend = {});
 
 }  // namespace fulgur::detail

@@ -139,9 +139,9 @@ std::optional<CheckpointFile> find_last(const std::vector<fs::path>& folders) {
 }
 
 /// The latest checkpoint of a run remembers which was its best.
-std::optional<CheckpointFile> find_best(const Session& session,
+std::optional<CheckpointFile> find_best(const std::vector<const ModelCheckpoint*>& checkpointers,
                                         const std::vector<fs::path>& folders) {
-  for (const ModelCheckpoint* checkpointer : session.checkpointers()) {
+  for (const ModelCheckpoint* checkpointer : checkpointers) {
     if (checkpointer->best_model_score()) return CheckpointFile(checkpointer->best_model_path());
   }
   Search search;
@@ -188,7 +188,7 @@ std::optional<CheckpointFile> resolve(const Session& session, Run& run, const fs
   if (ckpt_path == "last") {
     file = find_last(folders_to_search(session, run));
   } else if (ckpt_path == "best") {
-    file = find_best(session, folders_to_search(session, run));
+    file = find_best(session.checkpointers(), folders_to_search(session, run));
   } else {
     file.emplace(ckpt_path);
   }
@@ -207,6 +207,14 @@ std::optional<CheckpointFile> resolve(const Session& session, Run& run, const fs
 }
 
 }  // namespace
+
+std::optional<CheckpointFile> best_checkpoint_in(const fs::path& folder) {
+  return find_best({}, {folder});
+}
+
+std::optional<CheckpointFile> last_checkpoint_in(const fs::path& folder) {
+  return find_last({folder});
+}
 
 std::optional<CheckpointFile> open_checkpoint(const Session& session, Run& run,
                                               const fs::path& ckpt_path) {

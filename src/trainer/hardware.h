@@ -10,6 +10,10 @@ namespace fulgur::detail {
 /// What the options for accelerator and devices come to on this machine.
 struct Hardware {
   explicit Hardware(const TrainerOptions& options);
+  /// What was asked for; a count of 0 stands for all.
+  static std::pair<int, std::vector<int>> count_and_indices(const Devices& devices) {
+    return {devices.count_, devices.indices_};
+  }
 
   int processes;
   Placement placement;

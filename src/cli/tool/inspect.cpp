@@ -1,0 +1,195 @@
+#include <c10/util/accumulate.h>
+#include <nlohmann/json.hpp>
+
+#include "checkpoint/format.h"
+#include "cli/checkpoints.h"
+#include "cli/process.h"
+#include "cli/tool/subcommand.h"
+#include "core/text.h"
+#include "loggers/unicode.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Rows = std::vector<Words>;
+
+Json json_of(const Tree& tree) {
+  constexpr int64_t most_elements = 1000;
+  if (tree.kind() == Tree::Kind::nothing) return nullptr;
+  if (tree.kind() == Tree::Kind::dict) {
+    Json object = Json::object();
+    for (const std::string& key : tree.keys()) object[key] = json_of(tree[key]);
+    return object;
+  }
+  Json items = Json::array();
+  if (tree.kind() == Tree::Kind::list) {
+    for (size_t i = 0; i < tree.num_children(); ++i) items.push_back(json_of(tree[i]));
+    return items;
+  }
+  const torch::Tensor tensor = tree.tensor();
+  if (tensor.numel() > most_elements || tensor.numel() == 0 || tensor.is_complex() ||
+      tensor.layout() != at::kStrided) {
+    return tree.to_string();
+  }
+  if (tensor.dim() > 0) {
+    for (const torch::Tensor& row : tensor.unbind()) items.push_back(json_of(Tree(row)));
+    return items;
+  }
+  if (tensor.scalar_type() == at::kBool) return tensor.item<bool>();
+  return tensor.is_floating_point() ? Json(tree.number()) : Json(tensor.item<int64_t>());
+}
+
+Json json_of(const State& state) {
+  Json object = Json::object();
+  for (const auto& [name, value] : entries(state)) {
+    object[name] = std::visit(
+        []<class T>(const T& held) -> Json {
+          if constexpr (std::is_same_v<T, std::shared_ptr<const State>>) {
+            return json_of(*held);
+          } else if constexpr (std::is_same_v<T, Tree>) {
+            return json_of(held);
+          } else {
+            return held;
+          }
+        },
+        value.held);
+  }
+  return object;
+}
+
+Json describe_optimizer(const State& saved) {
+  Json optimizer{{"type", saved.get<std::string>("type")},
+                 {"steps", saved.get<int64_t>("steps")},
+                 {"schedule", nullptr},
+                 {"groups", Json::array()}};
+  if (saved.contains("schedule"))
+    optimizer["schedule"] = saved.get<State>("schedule").get<std::string>("type");
+  const auto groups = saved.get<State>("groups");
+  for (size_t i = 0; groups.contains(std::to_string(i)); ++i) {
+    const auto group = groups.get<State>(std::to_string(i));
+    optimizer["groups"].push_back({{"parameters", group.get<State>("parameters").keys().size()},
+                                   {"options", json_of(group.get<State>("options"))}});
+  }
+  return optimizer;
+}
+
+Json describe_checkpoint(const CheckpointFile& file) {
+  const State progress = file.read("progress");
+  Json facts{{"path", file.path().string()},
+             {"bytes", std::filesystem::file_size(file.path())},
+             {"intact", true},
+             {"format", format_version},
+             {"epoch", progress.get<int64_t>("epoch")},
+             {"global_step", progress.get<int64_t>("global_step")},
+             {"seed", progress.get<uint64_t>("seed")},
+             {"resumable", file.contains("optimizers")},
+             {"metrics", Json::object()},
+             {"hyperparameters", json_of(file.read("hparams"))},
+             {"optimizers", Json::array()},
+             {"tensors", Json::array()}};
+  for (const auto& [name, value] : metrics_in(file)) facts["metrics"][name] = value;
+  const State optimizers = file.read("optimizers");
+  for (size_t i = 0; optimizers.contains(std::to_string(i)); ++i)
+    facts["optimizers"].push_back(describe_optimizer(optimizers.get<State>(std::to_string(i))));
+  for (const auto& [name, weight] : file.weights()) {
+    facts["tensors"].push_back({{"name", name},
+                                {"dtype", c10::getDtypeNames(weight.type).first},
+                                {"shape", weight.shape}});
+  }
+  return facts;
+}
+
+std::string dumped(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+/// On one line, and without the control characters that would upset a terminal.
+std::string shown(const Json& value) {
+  constexpr size_t most_bytes = 200;
+  if (value.is_number_float()) return fmt::format("{:.6g}", value.get<double>());
+  std::string text = dumped(value);
+  if (value.is_string()) text = text.substr(1, text.size() - 2);
+  return text.size() > most_bytes ? valid_utf8(text, most_bytes) + "..." : text;
+}
+
+void add_entries(Rows& rows, const Json& object, const std::string& prefix = "") {
+  for (const auto& entry : object.items()) {
+    if (entry.value().is_object()) {
+      add_entries(rows, entry.value(), prefix + entry.key() + ".");
+    } else {
+      rows.push_back({shown(prefix + entry.key()), shown(entry.value())});
+    }
+  }
+}
+
+Rows optimizer_rows(const Json& optimizers) {
+  Rows rows;
+  for (const Json& optimizer : optimizers) {
+    const Json& schedule = optimizer["schedule"];
+    rows.push_back({shown(optimizer["type"]) + ", " + counted(optimizer["steps"], "step") +
+                    (schedule.is_null() ? "" : ", scheduled by " + shown(schedule))});
+    for (const Json& group : optimizer["groups"]) {
+      Words options;
+      for (const auto& entry : group["options"].items())
+        options.push_back(shown(entry.key()) + "=" + shown(entry.value()));
+      rows.push_back({fmt::format("  {}: {}", counted(group["parameters"], "tensor"),
+                                  fmt::join(options, " "))});
+    }
+  }
+  return rows;
+}
+
+std::string report_on(const Json& facts) {
+  std::string text = short_path(facts["path"].get<std::string>()) + "\n";
+  text +=
+      table({{"integrity", "intact: the checksum matches all " + counted(facts["bytes"], "byte")},
+             {"format", shown(facts["format"])},
+             {"epoch", shown(facts["epoch"]) + " completed"},
+             {"global_step", shown(facts["global_step"])},
+             {"seed", shown(facts["seed"])},
+             {"resumable", facts["resumable"] ? "yes" : "no, it has no optimizers"}},
+            2);
+  const auto add_section = [&](const std::string& title, const Rows& rows) {
+    if (!rows.empty()) text += fmt::format("\n\n{}\n{}", title, table(rows, 3));
+  };
+  Rows metrics, hyperparameters, tensors;
+  add_entries(metrics, facts["metrics"]);
+  add_entries(hyperparameters, facts["hyperparameters"]);
+  int64_t elements = 0;
+  for (const Json& tensor : facts["tensors"]) {
+    const auto shape = tensor["shape"].get<std::vector<int64_t>>();
+    elements += c10::multiply_integers(shape);
+    tensors.push_back({shown(tensor["name"]), shown(tensor["dtype"]), fmt::format("{}", shape)});
+  }
+  add_section("Metrics", metrics);
+  add_section("Hyperparameters", hyperparameters);
+  add_section("Optimizers", optimizer_rows(facts["optimizers"]));
+  add_section(fmt::format("Tensors ({}, with {})", tensors.size(), counted(elements, "element")),
+              tensors);
+  return text + "\n";
+}
+
+}  // namespace
+
+void inspect_checkpoint(const Words& arguments) {
+  bool as_json = false;
+  Setting json = Setting::of({"json", as_json, "Print one JSON object"});
+  json.kind = Setting::Kind::action;
+  json.get = {};
+  const auto paths = read_arguments(
+      arguments,
+      {.usage = "fulgur inspect CHECKPOINT [FLAG...]",
+       .description =
+           "Checks every byte of a checkpoint, and shows what it holds.\nA run's folder "
+           "stands for its best checkpoint; best and last for those of the newest run here."},
+      {json});
+  if (!paths) return;
+  if (paths->size() != 1)
+    fail_usage("inspect needs one checkpoint: a file, a run's folder, best or last");
+  const Json facts = describe_checkpoint(named_checkpoint(paths->front()));
+  print_out(as_json ? dumped(facts, 2) + "\n" : report_on(facts));
+}
+
+}  // namespace fulgur::detail

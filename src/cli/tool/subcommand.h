@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/help.h"
+
+namespace fulgur::detail {
+
+/// Each subcommand of the tool gets the arguments after its name.
+void inspect_checkpoint(const Words& arguments);
+void export_weights(const Words& arguments);
+void plot_runs(const Words& arguments);
+
+/// Sets the flags' variables, and returns the other arguments; nothing once it has printed help.
+std::optional<Words> read_arguments(const Words& arguments, const HelpPage& page, Settings flags);
+
+/// A list flag that is given once for each word, so that other arguments can follow it.
+Setting repeated_flag(const Flag& flag, std::string placeholder);
+
+}  // namespace fulgur::detail
