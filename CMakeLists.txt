@@ -2,35 +2,29 @@ cmake_minimum_required(VERSION 3.25)
 project(fulgur VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FULGUR_DEVELOPER "Also build the tests, examples and benchmarks" OFF)
+option(FULGUR_INSTALL "Install Fulgur with the project" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-include(GNUInstallDirs)
-include(cmake/FindQuietTorch.cmake)
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Crc32c REQUIRED)
-include(cmake/Compile.cmake)
+include(cmake/Dependencies.cmake)
+if(FULGUR_DEVELOPER)
+  include(cmake/DeveloperBuild.cmake)
+else()
+  include(cmake/UserBuild.cmake)
+endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|io|loggers/mlflow)/")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^src/(cli|io|loggers/mlflow)/")
 add_library(fulgur SHARED ${sources})
 add_library(fulgur::fulgur ALIAS fulgur)
 fulgur_compile(fulgur)
 target_compile_features(fulgur PUBLIC cxx_std_20)
-target_include_directories(fulgur
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE src)
-target_link_libraries(fulgur PUBLIC torch Threads::Threads
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json Crc32c::crc32c)
-# Older LibTorch exports templates under names that Clang mangles otherwise since version 18.
-if(Torch_VERSION VERSION_LESS 2.14 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  set_property(TARGET torch APPEND PROPERTY INTERFACE_COMPILE_OPTIONS -fclang-abi-compat=17)
-endif()
+target_include_directories(fulgur PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
+target_link_libraries(fulgur PUBLIC fulgur::torch Threads::Threads
+  PRIVATE nlohmann_json::nlohmann_json Crc32c::crc32c)
 # The layout of at::RecordFunction depends on NDEBUG, with which LibTorch is built.
 string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
 if(NOT CMAKE_CXX_FLAGS_${build_type} MATCHES NDEBUG)
@@ -40,9 +34,11 @@ endif()
 # Calls within the library go straight to their target.
 target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 
-include(cmake/Gloo.cmake)
-include(cmake/Install.cmake)
+include(cmake/Backends.cmake)
 include(cmake/Components.cmake)
+if(FULGUR_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 
 if(FULGUR_DEVELOPER)
   enable_testing()

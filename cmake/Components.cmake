@@ -1,62 +1,86 @@
 # Each optional component is a library of its own, so that only its users need its dependencies.
 
+set(fulgur_targets fulgur)
+
 # Builds the sources under a folder as fulgur::<name>, linked to the libraries that follow.
 function(fulgur_component name folder)
   set(target fulgur_${name})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/src/cli/tool/")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "^src/cli/tool/")
   add_library(${target} SHARED ${sources})
   add_library(fulgur::${name} ALIAS ${target})
   fulgur_compile(${target})
   target_include_directories(${target} PRIVATE src)
   target_link_libraries(${target} PUBLIC fulgur PRIVATE nlohmann_json::nlohmann_json ${ARGN})
-
-  get_target_property(rpath fulgur INSTALL_RPATH)
-  get_target_property(soversion fulgur SOVERSION)
-  set_target_properties(${target} PROPERTIES
-    EXPORT_NAME ${name} INSTALL_RPATH "${rpath}" SOVERSION ${soversion})
-  install(TARGETS ${target} EXPORT fulgurTargets)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  set(fulgur_targets ${fulgur_targets} ${target} PARENT_SCOPE)
 endfunction()
 
-# Declares an option that is on if all the packages that follow are there, and then requires them.
-macro(fulgur_component_option option description)
-  set(all_found ON)
-  foreach(package ${ARGN})
-    find_package(${package} QUIET)
-    if(NOT ${package}_FOUND)
-      set(all_found OFF)
-    endif()
-  endforeach()
-  option(${option} "${description}" ${all_found})
-  if(${option})
-    foreach(package ${ARGN})
-      find_package(${package} REQUIRED)
+# The option FULGUR_<NAME> asks for a component or declines it. While it is AUTO, the component is
+# built if the packages that follow, each "NAME [VERSION]", are all there. Sets build_<name>.
+macro(fulgur_component_option name description)
+  string(TOUPPER FULGUR_${name} option)
+  set(${option} AUTO CACHE STRING "Build fulgur::${name}, ${description}: ON, OFF or AUTO")
+  set(build_${name} ${${option}})
+  if(build_${name})
+    set(missing "")
+    foreach(wanted ${ARGN})
+      string(REPLACE " " ";" words "${wanted}")
+      list(GET words 0 package)
+      find_package(${words} QUIET)
+      if(NOT ${package}_FOUND)
+        list(APPEND missing "${wanted}")
+      endif()
     endforeach()
+    list(JOIN missing ", " missing)
+    if(missing AND build_${name} STREQUAL AUTO)
+      message(STATUS "Fulgur: leaving out fulgur::${name}, which needs ${missing}")
+      set(build_${name} OFF)
+    elseif(missing)
+      message(FATAL_ERROR "Fulgur: fulgur::${name} needs ${missing}. Install what is missing "
+        "(docs/installing.md names the packages), or pass -D${option}=OFF.")
+    endif()
   endif()
 endmacro()
 
-fulgur_component_option(FULGUR_MLFLOW "Build fulgur::mlflow, the MLflow logger" CURL)
-if(FULGUR_MLFLOW)
-  find_package(CURL 7.66 REQUIRED)
+fulgur_component_option(mlflow "the MLflow logger" "CURL 7.66")
+if(build_mlflow)
   fulgur_component(mlflow src/loggers/mlflow CURL::libcurl)
 endif()
 
-fulgur_component_option(FULGUR_IO "Build fulgur::io, the file readers"
-  ZLIB PNG JPEG FastFloat minizip)
-if(FULGUR_IO)
-  fulgur_component(io src/io ZLIB::ZLIB PNG::PNG JPEG::JPEG FastFloat::fast_float MINIZIP::minizip)
+fulgur_component_option(io "the file readers" ZLIB PNG JPEG FastFloat Iconv)
+if(build_io)
+  fulgur_component(io src/io ZLIB::ZLIB PNG::PNG JPEG::JPEG FastFloat::fast_float Iconv::Iconv)
+  # Debian does not package it, and one format alone needs it.
+  find_package(minizip 4 QUIET)
+  if(minizip_FOUND)
+    target_link_libraries(fulgur_io PRIVATE MINIZIP::minizip)
+  else()
+    message(STATUS "Fulgur: fulgur::io will not read .npz files, which needs minizip-ng 4")
+    target_compile_definitions(fulgur_io PRIVATE FULGUR_WITHOUT_MINIZIP)
+  endif()
 endif()
 
-fulgur_component_option(FULGUR_CLI "Build fulgur::cli and the fulgur tool" CLI11 yaml-cpp)
-if(FULGUR_CLI)
+fulgur_component_option(cli "the command line and the fulgur tool" CLI11 yaml-cpp)
+if(build_cli)
+  if(NOT TARGET yaml-cpp::yaml-cpp)  # Before version 0.8.
+    add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+  endif()
   fulgur_component(cli src/cli CLI11::CLI11 yaml-cpp::yaml-cpp)
 
   file(GLOB tool_sources CONFIGURE_DEPENDS src/cli/tool/*.cpp)
-  fulgur_program(fulgur_tool ${tool_sources})
+  add_executable(fulgur_tool ${tool_sources})
+  fulgur_compile(fulgur_tool)
   target_include_directories(fulgur_tool PRIVATE src)
-  target_link_libraries(fulgur_tool PRIVATE fulgur::cli CLI11::CLI11 nlohmann_json::nlohmann_json)
-  get_target_property(rpath fulgur INSTALL_RPATH)
-  set_target_properties(fulgur_tool PROPERTIES
-    OUTPUT_NAME fulgur INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};${rpath}")
-  install(TARGETS fulgur_tool)
+  target_link_libraries(fulgur_tool
+    PRIVATE fulgur::fulgur fulgur::cli CLI11::CLI11 nlohmann_json::nlohmann_json)
+  set_target_properties(fulgur_tool PROPERTIES OUTPUT_NAME fulgur)
+  list(APPEND fulgur_targets fulgur_tool)
+endif()
+
+set_target_properties(${fulgur_targets} PROPERTIES
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# An enclosing project builds only what it links.
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT FULGUR_INSTALL)
+  set_target_properties(${fulgur_targets} PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

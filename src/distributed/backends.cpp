@@ -6,7 +6,13 @@
 
 #include <cstdlib>
 #ifdef USE_C10D_NCCL
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using Nccl = c10d::ProcessGroupNCCL;
+#else  // LibTorch 2.16 has only its successor.
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using Nccl = c10d::nccl2::ProcessGroupNCCL;
+#endif
 #endif
 
 #include "core/fail.h"
@@ -56,10 +62,9 @@ BackendPointer make_nccl(const StorePointer& store, const std::string& name, con
                          std::chrono::milliseconds timeout) {
   // NCCL has no other way to be kept from listening on every interface.
   if (place.on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  const auto options = Nccl::Options::create();
   options->timeout = timeout;
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(under(name, store), place.rank,
-                                                     place.world_size, options);
+  return c10::make_intrusive<Nccl>(under(name, store), place.rank, place.world_size, options);
 }
 
 #else

@@ -1,11 +1,13 @@
 #include "io/zip_reader.h"
 
+#ifndef FULGUR_WITHOUT_MINIZIP
 // minizip's other headers need this one first.
 #include <mz.h>
 //
 #include <mz_strm.h>
 #include <mz_strm_os.h>
 #include <mz_zip.h>
+#endif
 #include <zlib.h>
 
 #include <algorithm>
@@ -13,6 +15,20 @@
 #include "core/fail.h"
 
 namespace fulgur::detail {
+
+#ifdef FULGUR_WITHOUT_MINIZIP
+
+ZipReader::ZipReader(const std::filesystem::path& /*path*/, std::string origin)
+    : origin_(std::move(origin)), file_(nullptr, nullptr), zip_(nullptr, nullptr) {
+  open({}, origin_);
+}
+
+ZipReader::Contents ZipReader::open(const Member& /*member*/, const std::string& origin) {
+  fail("{} needs minizip-ng, which this Fulgur was built without; unzip it and read its .npy files",
+       origin);
+}
+
+#else
 
 namespace {
 
@@ -85,5 +101,7 @@ ZipReader::Contents ZipReader::open(const Member& member, const std::string& ori
   }
   return contents;
 }
+
+#endif
 
 }  // namespace fulgur::detail

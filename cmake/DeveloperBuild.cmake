@@ -5,7 +5,7 @@ function(fulgur_flags target)
     -fPIC -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
     "$<$<CXX_COMPILER_ID:Clang>:-fpch-instantiate-templates;SHELL:-Xclang -fno-pch-timestamp>")
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
-  target_link_libraries(${target} PRIVATE torch fmt::fmt)
+  target_link_libraries(${target} PRIVATE fulgur::torch fulgur::fmt)
 endfunction()
 
 # The target fulgur_pch_<name> precompiles cmake/precompiled/<name>.h; under Clang, on top of the
@@ -32,7 +32,7 @@ function(fulgur_compile target)
   target_precompile_headers(${target} REUSE_FROM fulgur_pch_instantiated)
 endfunction()
 
-# A program of this repository: an example, a tool or a benchmark.
+# A program of this repository: an example or a benchmark.
 function(fulgur_program target)
   add_executable(${target} ${ARGN})
   fulgur_compile(${target})

@@ -1,0 +1,52 @@
+# Built with: rattler-build build --recipe packaging/conda --channel conda-forge
+package:
+  name: fulgur
+  version: 0.1.0
+
+source:
+  path: ../..
+
+build:
+  number: 0
+  script:
+    - >-
+      cmake $CMAKE_ARGS -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$PREFIX"
+      -DCMAKE_PREFIX_PATH="$PREFIX" -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_MLFLOW=ON
+    - cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$CPU_COUNT}"
+    - cmake --install build
+
+requirements:
+  build:
+    - ${{ compiler('c') }}
+    - ${{ compiler('cxx') }}
+    - ${{ stdlib('c') }}
+    - cmake >=3.25
+    - ninja
+  host:
+    - libtorch 2.14.* cpu*
+    - fmt
+    - libcrc32c
+    - nlohmann_json
+    # fulgur::io
+    - fast_float
+    - libjpeg-turbo
+    - libpng
+    - minizip 4.0.9.*
+    - liblzma-devel
+    - zlib
+    # fulgur::cli
+    - cli11
+    - yaml-cpp
+    # fulgur::mlflow
+    - libcurl
+  run_exports:
+    - ${{ pin_subpackage('fulgur', upper_bound='x.x') }}
+
+tests:
+  - script:
+      - fulgur --help
+
+about:
+  summary: The training framework for C++ on LibTorch
+  license: Apache-2.0
+  license_file: LICENSE
