@@ -9,7 +9,7 @@ namespace fulgur::detail {
 
 namespace {
 
-using State = Coupling::Kind;
+using Link = Coupling::Kind;
 
 /// Irregular, as a wrong reshape joins samples at regular distances. It parts the first sample from
 /// those that a shift, a flip or a split would pair it with.
@@ -65,25 +65,25 @@ Coupling Comparison::classify(size_t index) const {
   }
 
   inherited.responds = true;
-  const auto begin = [&](State kind, std::string_view why = {}) {
+  const auto begin = [&](Link kind, std::string_view why = {}) {
     return Coupling{.kind = kind, .origin = index, .responds = true, .why = why};
   };
   if (value.stored && !value.applies_weights && value.kind != Value::Kind::outside) {
-    return begin(State::unclear, "the module keeps statistics of the batch");
+    return begin(Link::unclear, "the module keeps statistics of the batch");
   }
-  if (inherited.kind == State::ragged && comparable && sketch.shape.size() > 1) {
+  if (inherited.kind == Link::ragged && comparable && sketch.shape.size() > 1) {
     const bool per_sample = sketch.shape[0] == layout_.size &&
                             base_[inherited.origin].sketch.shape != sketch.shape &&
                             !base_[inherited.origin].sketch.has_axis_of(layout_.size);
-    if (per_sample) return {.kind = State::mixed, .origin = inherited.origin, .responds = true};
+    if (per_sample) return {.kind = Link::mixed, .origin = inherited.origin, .responds = true};
   }
-  if (inherited.kind != State::apart) return inherited;
+  if (inherited.kind != Link::apart) return inherited;
   if (value.parents.empty() && value.from_batch()) {
-    return begin(State::ragged, "the samples differ in size");
+    return begin(Link::ragged, "the samples differ in size");
   }
-  if (!comparable) return begin(State::unclear, "shapes depend on the data");
+  if (!comparable) return begin(Link::unclear, "shapes depend on the data");
   const std::string_view why = excuse(index);
-  return begin(why.empty() ? State::mixed : State::unclear, why);
+  return begin(why.empty() ? Link::mixed : Link::unclear, why);
 }
 
 std::string_view Comparison::excuse(size_t origin) const {
