@@ -17,7 +17,7 @@ KEYWORDS = {"const", "default", "delete", "noexcept", "operator", "override", "F
 
 def public_code(header):
     code = re.sub(r"//.*|/\*.*?\*/|(?m:^#.*)", "", header.read_text())
-    code = re.sub(r"(?ms)^namespace (?:\w+::)*(?:detail|torch) \{.*?^\} *$", "", code)
+    code = re.sub(r"(?ms)^namespace (?:\w+::)*(?:detail|torch)[:\w]* \{.*?^\} *$", "", code)
     return re.sub(r"(?ms)^( *) private:$.*?^\1\};", "};", code)
 
 

@@ -1,7 +1,9 @@
 // The names that the manual's fragments may use without declaring them.
 #pragma once
 
+#include <fulgur/cli.h>
 #include <fulgur/fulgur.h>
+#include <fulgur/io.h>
 #include <fulgur/loggers/mlflow_logger.h>
 #include <gtest/gtest.h>
 
