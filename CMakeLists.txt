@@ -25,12 +25,6 @@ target_compile_features(fulgur PUBLIC cxx_std_20)
 target_include_directories(fulgur PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(fulgur PUBLIC fulgur::torch Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json Crc32c::crc32c)
-# The layout of at::RecordFunction depends on NDEBUG, with which LibTorch is built.
-string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
-if(NOT CMAKE_CXX_FLAGS_${build_type} MATCHES NDEBUG)
-  set_source_files_properties(src/verify/tracer.cpp
-    PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON)
-endif()
 # Calls within the library go straight to their target.
 target_link_options(fulgur PRIVATE LINKER:-Bsymbolic-functions)
 

@@ -38,3 +38,10 @@ function(fulgur_program target)
   fulgur_compile(${target})
   target_link_libraries(${target} PRIVATE fulgur::fulgur)
 endfunction()
+
+# The layout of at::RecordFunction depends on NDEBUG, with which LibTorch is built.
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+if(NOT CMAKE_CXX_FLAGS_${build_type} MATCHES NDEBUG)
+  set_source_files_properties(src/verify/tracer.cpp
+    PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON)
+endif()

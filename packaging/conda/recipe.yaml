@@ -11,7 +11,8 @@ build:
   script:
     - >-
       cmake $CMAKE_ARGS -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$PREFIX"
-      -DCMAKE_PREFIX_PATH="$PREFIX" -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_MLFLOW=ON
+      -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_CXX_FLAGS_RELEASE=-O2
+      -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_MLFLOW=ON
     - cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$CPU_COUNT}"
     - cmake --install build
 

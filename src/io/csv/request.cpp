@@ -12,8 +12,8 @@ namespace {
 void require_choice(std::string_view option, const std::string& value,
                     std::initializer_list<std::string_view> choices) {
   if (!value.empty() && std::ranges::find(choices, value) == choices.end()) {
-    fail(R"(read_csv: {} must be "{}", but is {})", option, fmt::join(choices, R"(" or ")"),
-         shown(value));
+    fail(R"(read_csv: {} must be "{}", but is {})", option,
+         fmt::join(choices.begin(), choices.end(), R"(" or ")"), shown(value));
   }
 }
 
