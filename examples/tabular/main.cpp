@@ -40,8 +40,11 @@ fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
   say("Predicting \"{}\" as {}, from {} features in {} rows, with {} held out", target.name(),
       classify ? std::format("one of {} classes", classes) : "an amount", inputs,
       data.train.num_rows(), data.rest.num_rows());
-  if (flags.task == "auto" && target.kind() == fulgur::ColumnKind::number)
-    say("--task {} would treat it otherwise", classify ? "regression" : "classification");
+  const bool whole = target.kind() == fulgur::ColumnKind::number &&
+                     target.values().frac().abs().nansum().item<double>() == 0;
+  if (whole && flags.task == "auto")
+    say("Whole numbers could be either; --task {} changes that",
+        classify ? "regression" : "classification");
 
   fulgur::State encoder;
   data.encoder.save_state(encoder);

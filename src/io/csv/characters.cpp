@@ -120,19 +120,6 @@ std::string fold(std::string_view text) {
   return folded;
 }
 
-std::optional<size_t> find_name(std::span<const std::string> names, std::string_view wanted) {
-  if (const auto same = std::ranges::find(names, wanted); same != names.end())
-    return same - names.begin();
-  const std::string folded = fold(wanted);
-  std::optional<size_t> found;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (fold(names[i]) != folded) continue;
-    if (found) return std::nullopt;
-    found = i;
-  }
-  return found;
-}
-
 std::string shown(std::string_view text) {
   constexpr size_t most = 60;
   std::u32string points = code_points(text.substr(0, 4 * most + 1));

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -35,11 +33,8 @@ std::string tidy(std::string_view text);
 /// Tidy, in lower case, and with ASCII for full-width forms, typographic minuses and apostrophes.
 std::string plain(std::string_view text);
 
-/// Plain, with one space for each run of spaces and underscores: the form in which names match.
+/// Plain, with one space for each run of spaces and underscores.
 std::string fold(std::string_view text);
-
-/// The position of that very name, or else of the only one that folds alike.
-std::optional<size_t> find_name(std::span<const std::string> names, std::string_view wanted);
 
 /// In quotes, on one line, and cut short if it is long.
 std::string shown(std::string_view text);

@@ -3,14 +3,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numbers>
 
 #include "core/text.h"
 #include "io/csv/cells.h"
 #include "io/csv/characters.h"
 #include "io/csv/encoding.h"
-#include "io/csv/text_column.h"
+#include "io/csv/name_index.h"
 #include "io/csv/values.h"
 
 namespace fulgur::detail::csv {
@@ -39,21 +38,12 @@ Column column_for(const ColumnCode& code, const Table& table) {
 /// For each of the column's categories, its place among the known ones, or else -1.
 std::vector<int64_t> match_categories(const Column& column, const std::vector<std::string>& known,
                                       bool exact) {
-  std::map<std::string, int64_t> by_text;
-  std::map<std::string, int64_t> by_key;
-  for (int64_t i = 0; i < std::ssize(known); ++i) {
-    by_text[known[i]] = i;
-    const auto [entry, is_new] = by_key.try_emplace(spelling_key(known[i]), i);
-    if (!is_new) entry->second = -1;
-  }
+  const NameIndex index(known, spelling_key);
   std::vector<int64_t> places;
+  places.reserve(column.categories().size());
   for (const std::string& category : column.categories()) {
-    if (const auto same = by_text.find(category); same != by_text.end()) {
-      places.push_back(same->second);
-    } else {
-      const auto alike = exact ? by_key.end() : by_key.find(spelling_key(category));
-      places.push_back(alike == by_key.end() ? -1 : alike->second);
-    }
+    const auto place = exact ? index.find_exact(category) : index.find(category);
+    places.push_back(place ? static_cast<int64_t>(*place) : -1);
   }
   return places;
 }

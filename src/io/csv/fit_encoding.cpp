@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "io/csv/characters.h"
 #include "io/csv/encoding.h"
+#include "io/csv/name_index.h"
 #include "io/csv/values.h"
 
 namespace fulgur::detail::csv {
@@ -181,7 +182,7 @@ Encoding fit_encoding(const Table& table, const TableEncoderOptions& options) {
   if (!left_out.empty()) inform("Columns left out: {}", join_names(left_out, 10));
   // So that neither the order of a file's columns nor their case changes what is learnt.
   std::ranges::stable_sort(encoding.inputs, {},
-                           [](const ColumnCode& code) { return fold(code.name); });
+                           [](const ColumnCode& code) { return name_key(code.name); });
   return encoding;
 }
 

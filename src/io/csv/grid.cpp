@@ -19,6 +19,13 @@ size_t count_records(RecordReader reader) {
   return count;
 }
 
+/// A line under the header, or a row of units that has none to give.
+bool is_ruler(const Record& record) {
+  return std::ranges::all_of(record.cells, [](std::string_view cell) {
+    return cell.find_first_not_of("-=:+") == std::string_view::npos && cell != "+";
+  });
+}
+
 }  // namespace
 
 Grid::Grid(const Request& request) : request_(request), text_(load_text(request)) {
@@ -46,6 +53,7 @@ Grid::Grid(const Request& request) : request_(request), text_(load_text(request)
   Record record;
   for (size_t done = 1; done < records - footer && reader.next(record); ++done) {
     unescape(record);
+    if (has_header && done == 1 && is_ruler(record)) continue;
     // Files that were joined end to end repeat their header.
     if (has_header && first.extent > 1 && record.cells == first.cells) continue;
     check_width(record, first.extent, records - done);

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "io/csv/cells.h"
 #include "io/csv/characters.h"
+#include "io/csv/name_index.h"
 
 namespace fulgur::detail::csv {
 
@@ -36,13 +37,33 @@ void require_header(const Grid& grid) {
   }
   if (!like_a_value && recurring * 2 <= grid.num_columns()) return;
   const size_t column = like_a_value.value_or(0);
-  const bool split_numbers =
-      grid.num_columns() == 2 && grid.delimiter() == ',' && grid.header_line() > 1;
   refuse(grid.request(), {.line = grid.header_line(), .column = column + 1},
          "{} looks like a value, not a name; set header_line to 0 if the file has no header, or to "
-         "{} if these are the names{}",
-         shown(grid.header()[column]), grid.header_line(),
-         split_numbers ? "; for one column with decimal commas, set delimiter to \";\"" : "");
+         "{} if these are the names",
+         shown(grid.header()[column]), grid.header_line());
+}
+
+/// Throws if the only column seems to be several.
+void require_split(const Grid& grid) {
+  for (const std::string delimiter : {",", ";", " "}) {
+    const auto split = [&](std::string_view text) {
+      Record record;
+      RecordReader(text, delimiter[0], 1, {}).next(record);
+      return record.cells;
+    };
+    const size_t width = split(grid.header()[0]).size();
+    bool several = width > 1;
+    for (size_t row = 0; several && row < std::min<size_t>(grid.num_rows(), 200); ++row) {
+      const std::vector<std::string_view> cells = split(grid.cell(row, 0));
+      several = cells.size() == width && kind_of(grid.cell(row, 0)) == ColumnKind::text &&
+                std::ranges::count(cells, ColumnKind::number, kind_of) > 0;
+    }
+    if (!several) continue;
+    refuse(grid.request(), grid.place(0, 0),
+           "{} looks like {} cells in one; {}, or set delimiter to \"tab\" if it is one",
+           shown(grid.cell(0, 0)), width,
+           delimiter == " " ? "set delimiter to \"space\"" : "remove the quotes around each row");
+  }
 }
 
 /// The columns that have a name or a cell, under names that differ.
@@ -94,12 +115,14 @@ std::vector<Chosen> wanted_columns(const Grid& grid, const std::vector<Chosen>& 
   std::vector<Chosen> chosen;
   std::vector<std::string> absent;
   std::set<size_t> used;
+  std::set<std::string_view> exact;
+  for (const WantedColumn& wanted : request.wanted) exact.insert(wanted.name);
+  const NameIndex index(names);
   for (const WantedColumn& wanted : request.wanted) {
-    if (!wanted.required && find_name(request.options.skip_columns, wanted.name)) continue;
-    const auto found = find_name(names, wanted.name);
-    const bool anothers =
-        found && names[*found] != wanted.name &&
-        std::ranges::count(request.wanted, names[*found], &WantedColumn::name) > 0;
+    if (!wanted.required && NameIndex(request.options.skip_columns).find(wanted.name)) continue;
+    const auto found = index.find(wanted.name);
+    // With the columns a and A, a file that has one of them does not have the other.
+    const bool anothers = found && names[*found] != wanted.name && exact.contains(names[*found]);
     if (found && !anothers && used.insert(*found).second) {
       chosen.push_back({columns[*found].index, wanted.name, wanted.kind});
     } else if (wanted.required) {
@@ -119,13 +142,15 @@ std::vector<Chosen> choose_columns(const Grid& grid) {
   const Request& request = grid.request();
   const CsvOptions& options = request.options;
   std::vector<Chosen> columns = named_columns(grid);
+  if (grid.num_columns() == 1 && options.delimiter.empty()) require_split(grid);
   if (request.wanted.empty() && !options.header_line) require_header(grid);
   settle_duplicates(grid, columns);
   if (!request.wanted.empty()) return wanted_columns(grid, columns);
 
   const std::vector<std::string> names = names_of(columns);
+  const NameIndex index(names);
   const auto named_in = [&](std::string_view option, const std::string& name) -> Chosen& {
-    if (const auto found = find_name(names, name)) return columns[*found];
+    if (const auto found = index.find(name)) return columns[*found];
     refuse(request, {.line = grid.header_line()}, "{} names {}, but the columns are: {}", option,
            shown(name), join_names(names));
   };

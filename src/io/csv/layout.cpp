@@ -79,10 +79,24 @@ Trial try_delimiter(const Request& request, std::string_view text, char delimite
   return trial;
 }
 
+/// Whether this is one name over numbers, whose commas are then no delimiters.
+bool is_column_of_numbers(const Trial& trial) {
+  const auto is_number = [](const Record& record) {
+    return kind_of(record.cells[0]).value_or(ColumnKind::number) == ColumnKind::number;
+  };
+  return trial.width == 1 && trial.records.size() > 1 && !is_number(trial.records[0]) &&
+         std::ranges::all_of(std::span(trial.records).subspan(1), is_number);
+}
+
 Trial best_trial(const Request& request, std::string_view text, int64_t first_line) {
   std::vector<Trial> trials;
   for (const char delimiter : {',', ';', '\t', '|'})
     trials.push_back(try_delimiter(request, text, delimiter, first_line));
+  const bool commas_from_the_top =
+      !trials[0].records.empty() && trials[0].records[0].cells.size() > 1;
+  if (trials[0].width > 1 && !commas_from_the_top && request.options.header_line != 0 &&
+      is_column_of_numbers(trials[1]))
+    return std::move(trials[1]);
   const auto merit = [](const Trial& trial) {
     const bool splits = trial.width > 1;
     return std::tuple(splits, trial.regularity, trial.share_of_values,
@@ -131,7 +145,11 @@ size_t header_index(std::span<const Record> records, size_t width) {
     if (fitness == Fitness::doubtful && (!doubtful || closes_comments)) doubtful = i;
     if (fitness != Fitness::good) continue;
     const bool plainly_names = !has_values(records[i]) && std::ranges::any_of(below, has_values);
-    return plainly_names ? i : doubtful.value_or(i);
+    if (plainly_names) return i;
+    // Names over rows that are too wide for them: that is for the rows' check to report.
+    const bool follows_names =
+        i > 0 && has_values(records[i]) && records[i - 1].extent > 1 && !has_values(records[i - 1]);
+    return doubtful.value_or(follows_names ? i - 1 : i);
   }
   return doubtful.value_or(0);
 }

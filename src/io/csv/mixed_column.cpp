@@ -34,6 +34,9 @@ std::array<Tally, 5> tally_kinds(const Grid& grid, size_t column) {
     if (is_new && !is_missing(grid.request(), cell, ColumnKind::number))
       entry->second = &tallies.at(static_cast<size_t>(kind_of(cell).value_or(ColumnKind::text)));
     if (entry->second != nullptr) entry->second->add({1, is_new ? 1U : 0U, row});
+    // Names and prose need not be read to the end.
+    const Tally& texts = tallies[static_cast<size_t>(ColumnKind::text)];
+    if (texts.distinct > 1000 && texts.cells * 10 > row * 9) break;
   }
   return tallies;
 }

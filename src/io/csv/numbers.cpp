@@ -9,11 +9,12 @@ namespace fulgur::detail::csv {
 
 namespace {
 
-/// NaN unless all of the text is one number, as C writes it.
-double c_number(std::string_view text) {
+/// NaN unless all of the text is one number, as C writes it but for the decimal mark.
+double c_number(std::string_view text, char mark = '.') {
   double value = 0;
   const char* end = text.data() + text.size();
-  const auto result = fast_float::from_chars(text.data(), end, value);
+  const auto result = fast_float::from_chars_advanced(
+      text.data(), end, value, fast_float::parse_options(fast_float::chars_format::general, mark));
   const bool underflow = result.ec == std::errc::result_out_of_range && value == 0;
   return result.ptr == end && (result.ec == std::errc() || underflow) ? value : NAN;
 }
@@ -22,7 +23,7 @@ bool only_digits(std::string_view text) { return std::ranges::all_of(text, is_di
 
 /// Whether these are digits in groups of thousands, or of lakhs and crores.
 bool well_grouped(std::string_view whole) {
-  const size_t first = whole.find_first_not_of("0123456789");
+  const size_t first = std::ranges::find_if_not(whole, is_digit) - whole.begin();
   if (first == 0 || first > 3 || whole[0] == '0') return false;
   const char separator = whole[first];
   for (whole.remove_prefix(first); !whole.empty();) {
@@ -92,17 +93,21 @@ Readings read_dressed_number(std::string_view text) {
 }  // namespace
 
 Readings read_number(std::string_view cell) {
-  const double value = c_number(cell);
-  if (std::isnan(value)) {
-    const bool hopeless =
-        std::ranges::all_of(cell, [](char c) { return is_ascii(c) && !is_digit(c); });
-    return hopeless || cell.size() > 100 ? Readings() : read_dressed_number(plain(cell));
+  for (size_t i = 0; i < 2; ++i) {
+    const char mark = decimal_marks[i][0];
+    const double value = c_number(cell, mark);
+    if (std::isnan(value)) continue;
+    if (std::ranges::find(cell, mark) == cell.end()) return {.values = {value, value, NAN}};
+    take_prefix(cell, "-");
+    Readings readings;
+    readings.values[i] = value;
+    if (cell.size() >= 5 && cell.size() <= 7 && cell[cell.size() - 4] == mark && well_grouped(cell))
+      readings.values[1 - i] = std::round(value * 1000);
+    return readings;
   }
-  const size_t point = cell.find('.');
-  if (point == std::string_view::npos) return {.values = {value, value, NAN}};
-  if (cell.starts_with('-')) cell.remove_prefix(1);
-  const bool thousands = cell.size() <= 7 && well_grouped(cell);
-  return {.values = {value, thousands ? std::round(value * 1000) : NAN, NAN}};
+  const auto letter = [](char c) { return is_ascii(c) && !is_digit(c); };
+  if (cell.size() > 100 || std::ranges::all_of(cell, letter)) return {};
+  return read_dressed_number(plain(cell));
 }
 
 }  // namespace fulgur::detail::csv

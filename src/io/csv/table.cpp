@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "io/csv/cells.h"
 #include "io/csv/characters.h"
+#include "io/csv/name_index.h"
 #include "io/csv/request.h"
 #include "io/csv/values.h"
 
@@ -98,14 +99,15 @@ Table::Table(std::vector<Column> columns) : columns_(std::move(columns)) {
 int64_t Table::num_rows() const { return columns_.empty() ? 0 : columns_[0].size(); }
 
 bool Table::contains(std::string_view name) const {
-  return detail::csv::find_name(column_names(*this), name).has_value();
+  return detail::csv::NameIndex(column_names(*this)).find(std::string(name)).has_value();
 }
 
 Column Table::operator[](std::string_view name) const {
   if (const auto same = std::ranges::find(columns_, name, &Column::name); same != columns_.end())
     return *same;
   const std::vector<std::string> names = column_names(*this);
-  if (const auto found = detail::csv::find_name(names, name)) return columns_[*found];
+  if (const auto found = detail::csv::NameIndex(names).find(std::string(name)))
+    return columns_[*found];
   fail("Table: no column {}; the columns are: {}", shown(name), detail::join_names(names));
 }
 

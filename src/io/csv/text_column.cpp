@@ -1,13 +1,15 @@
 #include "io/csv/text_column.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
+#include <utility>
 
 #include "core/text.h"
 #include "io/csv/characters.h"
+#include "io/csv/name_index.h"
 #include "io/csv/survey.h"
 
 namespace fulgur::detail::csv {
@@ -31,7 +33,10 @@ void unify_spellings(const Grid& grid, size_t column, std::vector<Spelling>& spe
   std::map<std::string, const Spelling*> commonest;
   for (const Spelling& spelling : spellings) {
     const Spelling*& best = commonest[spelling_key(spelling.text)];
-    if (best == nullptr || spelling.count > best->count) best = &spelling;
+    const auto merit = [](const Spelling& one) {
+      return std::pair(one.count, -std::ssize(one.text));
+    };
+    if (best == nullptr || merit(spelling) > merit(*best)) best = &spelling;
   }
   bool told = false;
   for (Spelling& spelling : spellings) {
@@ -51,20 +56,14 @@ void unify_spellings(const Grid& grid, size_t column, std::vector<Spelling>& spe
 
 }  // namespace
 
-std::string spelling_key(std::string_view text) {
-  std::string key = fold(text);
-  if (key.size() > 1 && key.ends_with('.')) key.pop_back();
-  return key;
-}
-
 Column text_column(const Grid& grid, const Chosen& column) {
   constexpr size_t none = SIZE_MAX;
   std::vector<Spelling> spellings;
-  std::unordered_map<std::string_view, size_t> seen;
+  ska::flat_hash_map<std::string_view, size_t> seen;
   std::vector<size_t> spelling_of(grid.num_rows());
   for (size_t row = 0; row < grid.num_rows(); ++row) {
     const std::string_view cell = grid.cell(row, column.index);
-    const auto [entry, is_new] = seen.try_emplace(cell, none);
+    const auto [entry, is_new] = seen.emplace(cell, none);
     if (is_new && !is_missing(grid.request(), cell, ColumnKind::text)) {
       entry->second = spellings.size();
       spellings.push_back({tidy(cell), row});
