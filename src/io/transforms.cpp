@@ -47,11 +47,18 @@ detail::PortableRandom draws_of(Sample& sample) {
   return detail::PortableRandom(generator.get<at::CPUGeneratorImpl>()->random64());
 }
 
-torch::Tensor resized(const torch::Tensor& image, int64_t height, int64_t width) {
-  if (image.size(1) == height && image.size(2) == width) return image;
+torch::Tensor interpolated(const torch::Tensor& image, int64_t height, int64_t width) {
   return at::_upsample_bilinear2d_aa(image.unsqueeze(0), {height, width}, /*align_corners=*/false)
       .squeeze(0)
       .contiguous();
+}
+
+torch::Tensor resized(const torch::Tensor& image, int64_t height, int64_t width) {
+  if (image.size(1) == height && image.size(2) == width) return image;
+  if (width > 1) return interpolated(image, height, width);
+  // For a single column, LibTorch gives wrong floats and can fail on bytes. A row of floats works.
+  const torch::Tensor row = interpolated(image.transpose(1, 2).to(at::kDouble), 1, height);
+  return (image.is_floating_point() ? row : row.round()).to(image.dtype()).view({-1, height, 1});
 }
 
 /// The window may reach outside the image, where it is zero.
