@@ -9,12 +9,16 @@ source:
 build:
   number: 0
   script:
-    - >-
-      cmake $CMAKE_ARGS -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$PREFIX"
-      -DCMAKE_PREFIX_PATH="$PREFIX" -DCMAKE_CXX_FLAGS_RELEASE=-O2
-      -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_MLFLOW=ON
-    - cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$CPU_COUNT}"
-    - cmake --install build
+    env:
+      CMAKE_BUILD_PARALLEL_LEVEL: ${{ env.get("CMAKE_BUILD_PARALLEL_LEVEL", default="") }}
+      CMAKE_CXX_COMPILER_LAUNCHER: ${{ env.get("CMAKE_CXX_COMPILER_LAUNCHER", default="") }}
+    content:
+      - >-
+        cmake $CMAKE_ARGS -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2
+        -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX"
+        -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_MLFLOW=ON
+      - cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$CPU_COUNT}"
+      - cmake --install build
 
 requirements:
   build:
@@ -30,8 +34,10 @@ requirements:
     - nlohmann_json
     # fulgur::io
     - fast_float
+    - libiconv
     - libjpeg-turbo
     - libpng
+    # Later builds bring a GoogleTest of their own. Its CMake package asks for liblzma's headers.
     - minizip 4.0.9.*
     - liblzma-devel
     - zlib
@@ -40,6 +46,8 @@ requirements:
     - yaml-cpp
     # fulgur::mlflow
     - libcurl
+  run:
+    - libtorch * cpu*
   run_exports:
     - ${{ pin_subpackage('fulgur', upper_bound='x.x') }}
 
