@@ -1,75 +1,86 @@
-// Pre-trains on the digits 0 to 4, then fine-tunes on a few of 5 to 9, at first with the backbone
-// frozen: ./run example fine_tune
+// Teaches a ResNet-18 that was trained on ImageNet, in Python, to read handwritten digits:
+//
+//   ./run example fine_tune [WEIGHTS]
+//
+// WEIGHTS is a .safetensors or .pth file; by default, timm/resnet18.a1_in1k is downloaded once.
 #include <fulgur/fulgur.h>
 
+#include <cstdlib>
 #include <format>
 #include <iostream>
 
 #include "../digits/digits.h"
-
-namespace nn = torch::nn;
+#include "resnet.h"
 
 struct Classifier : fulgur::Module {
-  nn::Sequential backbone = register_module(
-      "backbone", nn::Sequential(nn::Conv2d(nn::Conv2dOptions(1, 32, 3).padding(1)),
-                                 nn::MaxPool2d(2), nn::BatchNorm2d(32), nn::ReLU(), nn::Flatten()));
-  nn::Linear head = register_module("head", nn::Linear(32 * 4 * 4, 5));
-  fulgur::Accuracy accuracy{{.num_classes = 5}};
-  fulgur::F1Score f1{{.average = fulgur::Average::macro, .num_classes = 5}};
+  std::shared_ptr<ResNet18> backbone = register_module("backbone", std::make_shared<ResNet18>());
+  nn::Linear head = register_module("head", nn::Linear(ResNet18::features, 10));
+  fulgur::Accuracy accuracy{{.num_classes = 10}};
+  fulgur::F1Score f1{{.average = fulgur::Average::macro, .num_classes = 10}};
+
+  // The backbone expects colour images, larger than 8 x 8 and scaled as ImageNet's were.
+  torch::Tensor forward(const torch::Tensor& digits) {
+    auto images = torch::upsample_bilinear2d(digits, {32, 32}, /*align_corners=*/false);
+    auto mean = torch::tensor({0.485, 0.456, 0.406}, images.options()).view({3, 1, 1});
+    auto deviation = torch::tensor({0.229, 0.224, 0.225}, images.options()).view({3, 1, 1});
+    return head(backbone->forward((images - mean) / deviation));
+  }
 
   fulgur::Output training_step(const fulgur::Batch& batch, fulgur::Step& step) override {
-    auto [images, labels] = batch.tensors<2>();
-    auto loss = torch::cross_entropy_loss(head(backbone->forward(images)), labels);
+    auto [digits, labels] = batch.tensors<2>();
+    auto loss = torch::cross_entropy_loss(forward(digits), labels);
     step.log("train_loss", loss, {.prog_bar = true});
     return loss;
   }
 
-  fulgur::Output validation_step(const fulgur::Batch& batch, fulgur::Step& step) override {
-    auto [images, labels] = batch.tensors<2>();
-    auto logits = head(backbone->forward(images));
+  fulgur::Output test_step(const fulgur::Batch& batch, fulgur::Step& step) override {
+    auto [digits, labels] = batch.tensors<2>();
+    auto logits = forward(digits);
     accuracy.update(logits, labels);
     f1.update(logits, labels);
-    step.log("val_accuracy", accuracy, {.prog_bar = true});
-    step.log("val_f1", f1);
+    step.log("test_accuracy", accuracy);
+    step.log("test_f1", f1);
     return {};
   }
 
-  // The backbone gets a lower rate than the head.
   void configure_optimizers(fulgur::Optimizers& optimizers) override {
-    using torch::optim::AdamOptions;
-    std::vector<torch::optim::OptimizerParamGroup> groups;
-    groups.emplace_back(backbone->parameters(), std::make_unique<AdamOptions>(2e-3));
-    groups.emplace_back(head->parameters(), std::make_unique<AdamOptions>(1e-2));
-    optimizers.add<torch::optim::Adam>(groups).schedule(fulgur::OneCycleLR());
+    optimizers.add<torch::optim::Adam>(head->parameters(), 3e-2).schedule(fulgur::OneCycleLR());
   }
 };
 
-int main() {
+int main(int argc, char** argv) try {
+  // NOLINTNEXTLINE(bugprone-command-processor): a fixed command, which runs download.cmake.
+  if (argc < 2 && std::system(DOWNLOAD_WEIGHTS) != 0) return 1;
   fulgur::seed_everything(0);
+
+  // Not strict, since the file also has ImageNet's classifier.
+  Classifier model;
+  auto report = fulgur::load_weights(*model.backbone, argc < 2 ? DOWNLOADED_WEIGHTS : argv[1],
+                                     {.strict = false});
+  std::cout << report << '\n';
+  if (!report.missing.empty() || !report.misshapen.empty())
+    throw std::runtime_error("these are not the weights of a ResNet-18");
+
   const Digits digits = load_digits();
   const auto loader = [&](const torch::Tensor& rows, bool shuffle) {
     return fulgur::DataLoader(
-        fulgur::TensorDataset({digits.images.index({rows}), digits.labels.index({rows}) % 5}),
-        {.batch_size = 25, .shuffle = shuffle});
+        fulgur::TensorDataset({digits.images.index({rows}), digits.labels.index({rows})}),
+        {.batch_size = 32, .shuffle = shuffle});
   };
-  auto low = digits.labels.lt(5).nonzero().squeeze(1),
-       high = digits.labels.ge(5).nonzero().squeeze(1);
-  high = high.index({torch::randperm(high.size(0))});
+  auto rows = torch::randperm(digits.labels.size(0));
+  auto held_out = rows.slice(0, 0, 359), rest = rows.slice(0, 359);
 
-  Classifier pretrained;
-  fulgur::Trainer pretraining({.max_epochs = 3});
-  auto& saved = pretraining.add_callback(fulgur::ModelCheckpoint());
-  pretraining.fit(pretrained, loader(low, /*shuffle=*/true));
+  fulgur::Trainer trainer({.channels_last = true, .log_every_n_steps = 10, .max_epochs = 5});
+  trainer.add_callback(fulgur::Freeze({.modules = {"backbone"}}));
+  auto result = trainer.fit(model, loader(rest, /*shuffle=*/true));
+  auto metrics = trainer.test(model, loader(held_out, /*shuffle=*/false));
 
-  Classifier model;
-  fulgur::load_weights(model, saved.last_model_path());
-  model.head->reset_parameters();
-  fulgur::Trainer trainer({.log_every_n_steps = 1, .max_epochs = 12});
-  trainer.add_callback(fulgur::Freeze({.modules = {"backbone"}, .until = 8}));
-  trainer.add_callback(fulgur::LearningRateMonitor());
-  auto result = trainer.fit(model, loader(high.slice(0, 0, 100), /*shuffle=*/true),
-                            loader(high.slice(0, 100), /*shuffle=*/false));
-
-  std::cout << std::format("From 100 new images: accuracy {:.1f}%, macro F1 {:.3f}\n",
-                           100 * result.metrics()["val_accuracy"], result.metrics()["val_f1"]);
+  auto path = result.run_dir() / "model.safetensors";
+  fulgur::save_weights(model, path);
+  std::cout << std::format(
+      "On {} held-out digits: accuracy {:.1f}%, macro F1 {:.3f}\nWeights for Python: {}\n",
+      held_out.size(0), 100 * metrics["test_accuracy"], metrics["test_f1"], path.string());
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

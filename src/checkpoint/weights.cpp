@@ -51,10 +51,10 @@ bool is_batch_count(std::string_view name) {
 }
 
 bool fits(std::string_view name, const StoredWeight& stored, const torch::Tensor& weight) {
-  // Module::to(dtype) converts the count of batches too, which Python's leaves an integer.
+  // Module::to(dtype) converts masks and the count of batches too, which Python's leaves alone.
   const bool converts = (c10::isFloatingType(stored.type) && weight.is_floating_point()) ||
                         (c10::isComplexType(stored.type) && weight.is_complex()) ||
-                        is_batch_count(name);
+                        stored.type == c10::kBool || is_batch_count(name);
   return weight.sizes() == stored.shape && stored.layout == weight.layout() &&
          (converts || stored.type == weight.scalar_type());
 }

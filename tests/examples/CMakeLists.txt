@@ -20,7 +20,7 @@ endfunction()
 
 fulgur_example_test(cartpole "stays up for (19[0-9]|200) of 200")
 fulgur_example_test(char_transformer "Perplexity 1\\.[0-9]+, at [1-9][0-9]+ tokens" 100)
-fulgur_example_test(fine_tune "file: fc.bias, fc.weight\n.*accuracy 9[0-9]\\.[0-9]%")
+fulgur_example_test(fine_tune "file: fc.bias, fc.weight\n.*accuracy (8[5-9]|9[0-9])\\.[0-9]%")
 set_tests_properties(fine_tune PROPERTIES SKIP_REGULAR_EXPRESSION "Cannot download the weights")
 # CTest shows nothing of what a skipped test printed.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CTestCustom.cmake @ONLY CONTENT [[

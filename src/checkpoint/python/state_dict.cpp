@@ -20,14 +20,8 @@ constexpr auto usual_keys = std::to_array<std::string_view>(
     {"state_dict", "model_state_dict", "model_state", "model", "module", "net"});
 
 /// Sharing lets a small pickle describe more names than there is time or memory for.
-constexpr size_t most_visits = 2'000'000;
-
-bool is_whole_model(const Pickled& value) {
-  // Any object has a few attributes; the bound keeps one that claims millions from taking time.
-  constexpr size_t most_attributes = 1000;
-  return value.attributes && value.attributes->entries.size() <= most_attributes &&
-         value.attributes->find("_parameters");
-}
+constexpr size_t most_visits = 10'000'000;
+constexpr size_t most_tensors = 1'000'000;
 
 /// Every tensor in a value's dictionaries, by its dotted path. Optimizers are passed over.
 class Survey {
@@ -45,8 +39,8 @@ class Survey {
       tensors[path] = &value;
       return true;
     }
-    if (is_whole_model(value)) whole_models.insert(path);
-    spend(value.entries.size(), 0);
+    spend(value.entries.size() + (value.attributes ? value.attributes->entries.size() : 0), 0);
+    if (value.attributes && value.attributes->find("_parameters")) whole_models.insert(path);
     if (value.find("param_groups") || std::cmp_greater_equal(parents_.size(), most_nesting) ||
         !parents_.insert(&value).second) {
       return false;
@@ -55,7 +49,8 @@ class Survey {
     std::vector<std::string> children;
     for (const auto& [key, child] : value.entries) {
       const bool named = key->kind == Pickled::Kind::text && !key->text.empty();
-      if (!named || key->text.ends_with("_extra_state")) continue;
+      const bool plain = child->kind != Pickled::Kind::call && child->entries.empty();
+      if (!named || plain || key->text.ends_with("_extra_state")) continue;
       spend(0, path.size() + key->text.size());
       const std::string name = join_name(path, key->text);
       if (!visit(*child, name)) continue;
@@ -70,9 +65,11 @@ class Survey {
   void spend(size_t visits, size_t letters) {
     visits_ += visits;
     letters_ += letters;
-    if (visits_ > most_visits || letters_ > most_header_bytes) {
-      fail("its dictionaries have over {} entries or {} letters; save the state_dict alone",
-           most_visits, most_header_bytes);
+    if (visits_ > most_visits || tensors.size() > most_tensors || letters_ > most_header_bytes) {
+      fail(
+          "its dictionaries have over {} entries, {} tensors or {} bytes of names; save the "
+          "state_dict alone",
+          most_visits, most_tensors, most_header_bytes);
     }
   }
 

@@ -38,7 +38,8 @@ Directory find_directory(const ByteSource& file) {
   const uint64_t tail_bytes = std::min(file.size(), end_bytes + most_comment_bytes);
   const uint64_t tail_start = file.size() - tail_bytes;
   const size_t found = ByteCursor(file, tail_start).bytes(tail_bytes).rfind(end_signature);
-  if (found == std::string::npos) fail_damaged("it is cut short, before its zip directory");
+  if (found == std::string::npos || found + end_bytes > tail_bytes)
+    fail_damaged("it is cut short, before the end of its zip directory");
   const uint64_t end = tail_start + found;
 
   ByteCursor locator(file, end - std::min(end, locator_bytes));

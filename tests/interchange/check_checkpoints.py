@@ -1,3 +1,4 @@
+# builds: job
 """Opens a new checkpoint and the frozen one with the safetensors package, as the docs say to."""
 
 import json
