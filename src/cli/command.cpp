@@ -1,6 +1,7 @@
 #include "fulgur/cli/command.h"
 
 #include "cli/invocation.h"
+#include "cli/saved_config.h"
 
 namespace fulgur {
 
@@ -47,7 +48,9 @@ void Command::run(Module& module, DataModule& data,
   switch (stage()) {
     case Stage::fit: {
       const FitResult result = trainer().fit(module, data, options);
-      if (trainer().rank() == 0) summary = detail::Summary::of(result);
+      if (trainer().rank() != 0) break;
+      invocation_.config_saver->save_if_absent(result.run_dir());
+      summary = detail::Summary::of(result);
       break;
     }
     case Stage::validate:

@@ -14,7 +14,7 @@ CLI::Option* declare(CLI::App& parser, const Setting& setting) {
   std::string names = "--" + setting.name;
   if (!setting.alias.empty() && setting.alias != setting.name) names += ",--" + setting.alias;
   if (setting.kind == Setting::Kind::action) return parser.add_flag(names);
-  // Lists and brackets are read below, by one rule for all; CLI11 only gathers the words.
+  // CLI11 only gathers the words, since a config's are to be read by the same rules.
   CLI::Option* option = parser.add_option(names)->take_all();
   if (setting.shape == FlagShape::list && !setting.repeats) {
     option->allow_extra_args();
@@ -58,15 +58,22 @@ Words words_for(const Setting& setting, const Words& typed, const Settings& sett
   return items;
 }
 
-/// CLI11 would read `--name=` as `--name`, and take the next argument for its value.
-Words with_empty_values_apart(const Words& arguments) {
+/// CLI11 would pass over `--name=` and a list's `[]`, and take the next argument for the value.
+Words with_empty_values_apart(const Words& arguments, const Settings& settings) {
   Words words;
   for (const std::string& word : arguments) {
-    if (word.starts_with("--") && word.find('=') == word.size() - 1) {
-      words.insert(words.end(), {word.substr(0, word.size() - 1), ""});
+    const size_t equals = word.starts_with("--") ? word.find('=') : std::string::npos;
+    if (equals != std::string::npos &&
+        (equals + 1 == word.size() || word.substr(equals) == "=[]")) {
+      words.insert(words.end(), {word.substr(0, equals), word.substr(equals + 1)});
     } else {
       words.push_back(word);
     }
+  }
+  for (size_t i = 1; i < words.size(); ++i) {
+    if (words[i] != "[]" || !words[i - 1].starts_with("--")) continue;
+    const Setting* setting = find_setting(settings, words[i - 1].substr(2));
+    if (setting && setting->shape == FlagShape::list) words[i].clear();
   }
   return words;
 }
@@ -91,7 +98,7 @@ CommandLine split_command_line(const Words& arguments, const Settings& settings)
   std::vector<CLI::Option*> options;
   for (const Setting& setting : settings) options.push_back(declare(parser, setting));
   try {
-    Words reversed = with_empty_values_apart(arguments);
+    Words reversed = with_empty_values_apart(arguments, settings);
     std::ranges::reverse(reversed);
     parser.parse(reversed);
   } catch (const CLI::ArgumentMismatch&) {

@@ -8,6 +8,8 @@
 #include <map>
 #include <sstream>
 
+#include "cli/decoded_text.h"
+
 namespace fulgur::detail {
 
 namespace fs = std::filesystem;
@@ -30,16 +32,31 @@ std::string config_bytes(const fs::path& file) {
   return bytes;
 }
 
+YAML::Mark last_value_in(const std::string& text, const YAML::Mark& otherwise) {
+  try {
+    YAML::Node node = YAML::Load(text);
+    for (int depth = 0; depth < 8 && node.size() > 0; ++depth) {
+      const auto last = *std::next(node.begin(), static_cast<std::ptrdiff_t>(node.size()) - 1);
+      node.reset(node.IsMap() ? last.second : last);
+    }
+    return node.Mark();
+  } catch (const YAML::Exception&) {
+    return otherwise;
+  }
+}
+
 class ConfigReader {
  public:
   ConfigReader(const fs::path& file, const Settings& settings, UnknownKeys unknown_keys)
       : file_(file.string()), settings_(settings), unknown_keys_(unknown_keys) {}
 
-  Config read(const std::string& bytes) {
-    reject_tabs(bytes);
+  Config read(std::string text) {
+    reject_tabs(text);
+    // If a line end follows, yaml-cpp lets an open quote swallow the rest of the file.
+    text.erase(text.find_last_not_of(" \t\n") + 1);
     try {
       bool seen = false;
-      for (const YAML::Node& document : YAML::LoadAll(bytes)) {
+      for (const YAML::Node& document : YAML::LoadAll(text)) {
         if (document.IsNull()) continue;
         if (std::exchange(seen, true))
           fail_usage("{}: a second document begins; remove the ---", place(document.Mark()));
@@ -50,6 +67,8 @@ class ConfigReader {
         read_mapping(document, "");
       }
     } catch (const YAML::Exception& error) {
+      if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR)
+        fail_usage("{}: a quote is never closed", place(last_value_in(text + "\n", error.mark)));
       fail_usage("{}: this is not valid YAML: {}", place(error.mark), error.msg);
     }
     return config_;
@@ -61,11 +80,13 @@ class ConfigReader {
   }
 
   /// YAML forbids them, and yaml-cpp would take some such lines for part of the value above.
-  void reject_tabs(const std::string& bytes) const {
-    std::istringstream lines(bytes);
+  void reject_tabs(const std::string& text) const {
+    // JSON, which is YAML too, may have them.
+    if (text.starts_with('{')) return;
+    std::istringstream lines(text);
     int number = 1;
     for (std::string line; std::getline(lines, line); ++number) {
-      const size_t first = line.find_first_not_of(" \t\r");
+      const size_t first = line.find_first_not_of(" \t");
       if (first != std::string::npos && line[first] != '#' && line.find('\t') < first)
         fail_usage("{}:{}: this line is indented with a tab; YAML needs spaces", file_, number);
     }
@@ -166,7 +187,7 @@ std::string value_text(const Setting& setting) {
 }  // namespace
 
 Config read_config(const fs::path& file, const Settings& settings, UnknownKeys unknown_keys) {
-  return ConfigReader(file, settings, unknown_keys).read(config_bytes(file));
+  return ConfigReader(file, settings, unknown_keys).read(decoded_text(config_bytes(file)));
 }
 
 std::string config_text(const Settings& settings) {

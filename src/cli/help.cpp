@@ -10,18 +10,21 @@ namespace {
 
 constexpr size_t help_column = 36, help_width = 100;
 
-/// A term, and its text wrapped in the second column.
-std::string help_entry(const std::string& term, const std::string& text, size_t column) {
+/// A term, and in the second column its text, wrapped, and a note that stays on one line.
+std::string help_entry(const std::string& term, const std::string& text, const std::string& note,
+                       size_t column) {
   std::string lines;
   std::string line = "  " + term;
   const auto break_line = [&] { lines += std::exchange(line, "") + "\n"; };
-  if (text_width(line) + 2 > column) break_line();
-  std::istringstream words(text);
-  for (std::string word; words >> word;) {
+  const auto add = [&](const std::string& word) {
     if (text_width(line) > column && text_width(line) + 1 + text_width(word) > help_width)
       break_line();
     line.append(text_width(line) < column ? column - text_width(line) : 1, ' ').append(word);
-  }
+  };
+  if (text_width(line) + 2 > column) break_line();
+  std::istringstream words(text);
+  for (std::string word; words >> word;) add(word);
+  if (!note.empty()) add(note);
   return line.empty() ? lines : lines + line + "\n";
 }
 
@@ -43,7 +46,7 @@ std::string note_on(const Setting& setting) {
   const Words value = setting.get ? setting.get() : Words();
   if (!value.empty() && value != Words{""} && stages.size() < 4)
     notes.push_back(fmt::format("default: {}", fmt::join(value, ",")));
-  return notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, "; "));
+  return notes.empty() ? "" : fmt::format("({})", fmt::join(notes, "; "));
 }
 
 }  // namespace
@@ -52,10 +55,10 @@ std::string help_text(const HelpPage& page, const Settings& settings) {
   std::string text = page.description.empty() ? "" : page.description + "\n\n";
   text += "Usage: " + page.usage + "\n";
   if (!page.subcommands.empty()) text += "\nSubcommands:\n";
-  for (const auto& [name, help] : page.subcommands) text += help_entry(name, help, 12);
+  for (const auto& [name, help] : page.subcommands) text += help_entry(name, help, "", 12);
   for (std::string group; const Setting& setting : settings) {
     if (std::exchange(group, setting.group) != setting.group) text += "\n" + group + ":\n";
-    text += help_entry(term_of(setting), setting.help + note_on(setting), help_column);
+    text += help_entry(term_of(setting), setting.help, note_on(setting), help_column);
   }
   return text;
 }

@@ -73,7 +73,14 @@ bool Invocation::is_given(std::string_view name) const {
 
 void Invocation::take(const CommandLine& line) {
   for (const std::string& file : line.words("config")) {
-    for (const Given& value : read_config(file, settings, UnknownKeys::reject).values) apply(value);
+    const Config config = read_config(file, settings, UnknownKeys::reject);
+    for (const Given& value : config.values) apply(value);
+    const fs::path folder = fs::absolute(file).parent_path();
+    if (stage != Stage::fit && !config.saved_by.empty() && fs::exists(folder / "checkpoints")) {
+      // That run is what is to be evaluated, and not the checkpoint from which it began.
+      ckpt_path.clear();
+      if (!line.has("default_root_dir")) run_of_config_ = folder;
+    }
   }
   for (const Given& flag : line.flags) {
     if (flag.setting->set) apply(flag);
@@ -81,9 +88,20 @@ void Invocation::take(const CommandLine& line) {
 }
 
 std::string Invocation::wanted_checkpoint() const {
-  if (lower_case(ckpt_path) == "none") return "";
-  if (!ckpt_path.empty() && ckpt_path != "null") return ckpt_path;
+  if (lower_case(ckpt_path.string()) == "none") return "";
+  if (!ckpt_path.empty() && ckpt_path != "null") return ckpt_path.string();
   return stage == Stage::fit ? "" : "best";
+}
+
+std::vector<fs::path> Invocation::runs_to_search() const {
+  if (!run_of_config_.empty()) return {run_of_config_};
+  // Where several programs share a root, each means its own runs.
+  std::vector<fs::path> runs = RunFolder(options.default_root_dir).existing();
+  std::ranges::stable_partition(runs, [&](const fs::path& run) {
+    const std::string writer = program_that_saved(run);
+    return writer.empty() || writer == program;
+  });
+  return runs;
 }
 
 void Invocation::find_checkpoint() {
@@ -91,13 +109,7 @@ void Invocation::find_checkpoint() {
   if (wanted.empty()) return;
   std::optional<CheckpointFile> file;
   if (wanted == "best" || wanted == "last") {
-    // Where several programs share a root, each means its own runs.
-    std::vector<fs::path> runs = RunFolder(options.default_root_dir).existing();
-    std::ranges::stable_partition(runs, [&](const fs::path& run) {
-      const std::string writer = program_that_saved(run);
-      return writer.empty() || writer == program;
-    });
-    file = pick_checkpoint(runs, wanted == "best" ? Pick::best : Pick::last);
+    file = pick_checkpoint(runs_to_search(), wanted == "best" ? Pick::best : Pick::last);
   } else {
     const std::string hint = did_you_mean(wanted, {"best", "last"});
     if (!hint.empty() && fs::path(wanted).stem() == wanted && !fs::exists(wanted))
@@ -110,7 +122,14 @@ void Invocation::find_checkpoint() {
   inform("Using the checkpoint {}", short_path(checkpoint));
   // A split into training and validation data must fall as it did.
   if (!is_given("seed")) seed = file->read("progress").get<uint64_t>("seed");
-  if (!file->run_folder().empty()) inherit_from(file->run_folder());
+  const fs::path run = file->run_folder();
+  if (run.empty()) return;
+  inherit_from(run);
+  // A run goes on in its own folder, wherever that is.
+  if (stage == Stage::fit && checkpoint.filename() == "last.ckpt" &&
+      !is_given("trainer.default_root_dir") && run.parent_path().filename() == "fulgur_logs") {
+    options.default_root_dir = run.parent_path().parent_path();
+  }
 }
 
 bool Invocation::inherits(const Setting& setting) const {

@@ -10,6 +10,8 @@
 
 namespace fulgur::detail {
 
+class ConfigSaver;
+
 /// One call of run_cli: the values that its settings point at, and how far it has got.
 struct Invocation {
   Invocation(std::string program_name, const CliOptions& cli);
@@ -28,13 +30,14 @@ struct Invocation {
   std::string program;
   Stage stage = Stage::fit;
   uint64_t seed;
-  std::string ckpt_path;
+  std::filesystem::path ckpt_path;
   TrainerOptions options;
   Settings settings;  ///< All that a config holds.
 
   Words given;  ///< The names of the settings that have a value other than by default.
   std::filesystem::path checkpoint;
   std::optional<Trainer> trainer;
+  const ConfigSaver* config_saver = nullptr;
   bool has_read_flags = false;
   bool is_running = false;  ///< Stays set if the Trainer throws.
   std::optional<Summary> summary;
@@ -44,6 +47,9 @@ struct Invocation {
   bool is_given(std::string_view name) const;
   bool inherits(const Setting& setting) const;
   void inherit_from(const std::filesystem::path& run);
+  std::vector<std::filesystem::path> runs_to_search() const;
+
+  std::filesystem::path run_of_config_;  ///< The fit whose own config an evaluation was given.
 };
 
 }  // namespace fulgur::detail

@@ -22,7 +22,7 @@ int exit_status_of(const std::string& program, const std::function<void()>& work
     return 0;
   } catch (const UsageError& error) {
     status = 2;
-    text = fmt::format("{}\nSee {} --help.", error.what(), program);
+    text = fmt::format("{} (see {} --help)", error.what(), program);
   } catch (const c10::Error& error) {
     text = error.what_without_backtrace();
   } catch (const std::bad_alloc&) {

@@ -79,7 +79,7 @@ void make_trainer(Invocation& invocation, const CommandLine& line) {
     if (invocation.trainer->world_size() > 1 && !std::filesystem::is_regular_file(file))
       fail_usage("--config: each rank reads \"{}\", so it must be a file and not a pipe", file);
   }
-  invocation.trainer->add_callback(ConfigSaver(invocation));
+  invocation.config_saver = &invocation.trainer->add_callback(ConfigSaver(invocation));
 }
 
 /// What is to go to standard output.

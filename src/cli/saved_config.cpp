@@ -60,11 +60,21 @@ std::string ConfigSaver::text_starting_from(const std::string& checkpoint) const
 void ConfigSaver::on_fit_start(Context& context) {
   const TrainerOptions& options = invocation_.options;
   if (context.rank() != 0 || options.fast_dev_run == FastDevRun::only) return;
-  if (context.restored_from() && context.restored_from()->continued) {
+  const auto& origin = context.restored_from();
+  restored_ = restored_file(context);
+  if (!options.enable_checkpointing && !options.enable_logging) return;
+  if (origin && origin->continued && origin->run_dir == context.run_dir()) {
     // A run that has nothing left to do stays as it was.
     awaits_first_batch_ = true;
-  } else if (options.enable_checkpointing || options.enable_logging) {
-    replace_file(context.run_dir() / saved_config_name, text_starting_from(restored_file(context)));
+  } else {
+    replace_file(context.run_dir() / saved_config_name, text_starting_from(restored_));
+  }
+}
+
+void ConfigSaver::save_if_absent(const fs::path& run) const {
+  if (!run.empty() && !awaits_first_batch_ && !fs::exists(run / saved_config_name) &&
+      invocation_.options.fast_dev_run != FastDevRun::only) {
+    replace_file(run / saved_config_name, text_starting_from(restored_));
   }
 }
 

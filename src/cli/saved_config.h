@@ -20,6 +20,9 @@ class ConfigSaver final : public Callback {
   /// Notes the settings as they are now, before the program can change its variables.
   explicit ConfigSaver(const Invocation& invocation);
 
+  /// For a folder that only the program's own callbacks or loggers have asked for.
+  void save_if_absent(const std::filesystem::path& run) const;
+
   void on_fit_start(Context& context) override;
   void on_train_batch_start(BatchContext& batch) override;
   void on_validation_end(Context& context) override;
@@ -32,6 +35,7 @@ class ConfigSaver final : public Callback {
 
   const Invocation& invocation_;
   Settings settings_;
+  std::string restored_;
   bool awaits_first_batch_ = false;
 };
 

@@ -142,9 +142,11 @@ Settings output_settings(TrainerOptions& options) {
 
 Settings debugging_settings(TrainerOptions& options) {
   VerifyOptions& checks = options.verify_options;
-  auto check_names =
-      by_name<Check>({"batch_mixing", "causality", "finite", "frozen_parameters",
-                      "input_dependence", "overfit", "parameters_train", "target_pairing"});
+  const Words check_names{"batch_mixing",     "causality", "finite",           "frozen_parameters",
+                          "input_dependence", "overfit",   "parameters_train", "target_pairing"};
+  Setting skip = spelled("verify_options.skip", checks.skip, by_name<Check>(check_names), "");
+  skip.placeholder = "CHECK";
+  skip.help = fmt::format("Checks to leave out: {}", fmt::join(check_names, ", "));
   return {
       spelled(
           "fast_dev_run", options.fast_dev_run,
@@ -169,7 +171,7 @@ Settings debugging_settings(TrainerOptions& options) {
        .get = [&checks] { return batch_dims_words(checks.batch_dims); },
        .set = [&checks](const Words& words) { checks.batch_dims = parse_batch_dims(words); }},
       simple("verify_options.frozen", checks.frozen, "Prefixes of parameters that must not change"),
-      spelled("verify_options.skip", checks.skip, check_names, "Checks to leave out"),
+      skip,
       simple("verify_options.time_dim", checks.time_dim,
              "The inputs' time axis, to check causality")};
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/decoded_text.h"
 #include "cli/tool/sheet.h"
 #include "cli/words.h"
 #include "core/files.h"

@@ -2,36 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdint>
 
 namespace fulgur::detail {
 
 namespace {
-
-void append_utf8(std::string& text, uint32_t code) {
-  const int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  text += static_cast<char>(more == 0 ? code : (0xFF80U >> more) | (code >> (6 * more)));
-  for (int i = more - 1; i >= 0; --i)
-    text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) {
-    const uint32_t first = static_cast<unsigned char>(bytes[at]);
-    const uint32_t second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? (first << 8U) | second : (second << 8U) | first;
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >= 0xD800 && code < 0xDC00 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
   for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
@@ -51,7 +25,7 @@ std::string take_cell(std::string_view& text, char delimiter, int& line) {
   text.remove_prefix(quoted ? 1 : 0);
   for (; !text.empty(); text.remove_prefix(1)) {
     const char letter = text.front();
-    if (!quoted && (letter == delimiter || letter == '\n' || letter == '\r')) break;
+    if (!quoted && (letter == delimiter || letter == '\n')) break;
     if (quoted && text.starts_with("\"\"")) {
       text.remove_prefix(1);
     } else if (quoted && letter == '"') {
@@ -88,20 +62,6 @@ bool ungroup(std::string& number, char decimal_mark) {
 
 }  // namespace
 
-std::string decoded_text(std::string_view bytes) {
-  std::string text(bytes);
-  if (bytes.starts_with("\xFF\xFE") || (bytes.size() > 1 && bytes[1] == '\0')) {
-    text = from_utf16(bytes, /*big_endian=*/false);
-  } else if (bytes.starts_with("\xFE\xFF") || bytes.starts_with('\0')) {
-    text = from_utf16(bytes, /*big_endian=*/true);
-  }
-  constexpr std::string_view mark = "\xEF\xBB\xBF";
-  while (text.starts_with(mark)) text.erase(0, mark.size());
-  // DOS ends a file so.
-  if (text.ends_with('\x1A')) text.pop_back();
-  return text;
-}
-
 std::vector<SheetRow> split_rows(std::string_view text, char delimiter, size_t most) {
   std::vector<SheetRow> rows;
   for (int line = 1; !text.empty() && rows.size() < most; ++line) {
@@ -112,7 +72,7 @@ std::vector<SheetRow> split_rows(std::string_view text, char delimiter, size_t m
       row.cells.push_back(take_cell(text, delimiter, line));
     }
     row.has_line_end = !text.empty();
-    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
+    text.remove_prefix(std::min<size_t>(text.size(), 1));
     if (std::ranges::any_of(row.cells, [](const std::string& cell) { return !cell.empty(); }))
       rows.push_back(std::move(row));
   }

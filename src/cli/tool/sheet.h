@@ -14,10 +14,7 @@ struct SheetRow {
   bool has_line_end = true;
 };
 
-/// UTF-8 without a byte-order mark, from that or from UTF-16.
-std::string decoded_text(std::string_view bytes);
-
-/// The rows that are not blank, up to `most`.
+/// The rows of decoded text that are not blank, up to `most`.
 std::vector<SheetRow> split_rows(std::string_view text, char delimiter, size_t most = -1);
 
 /// The cell's value if that is the decimal mark, and the other of . and , groups thousands.

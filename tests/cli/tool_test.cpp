@@ -1,0 +1,100 @@
+#include "cli/shell.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+using support::Mentions;
+using support::read_file;
+using support::write_file;
+using testing::HasSubstr;
+using testing::Not;
+using Tool = Shell;
+
+TEST_F(Tool, InspectsACheckpoint) {
+  const auto fitted = json_from(line("fit --json --data slope --width 5"));
+  const auto facts = json_from(tool("inspect --json fulgur_logs/version_0"));
+  EXPECT_EQ(facts["epoch"], 2);
+  EXPECT_EQ(facts["global_step"], 8);
+  EXPECT_EQ(facts["metrics"]["val_loss"], fitted["best/val_loss"]);
+  EXPECT_EQ(facts["hyperparameters"], (nlohmann::json{{"lr", 0.05}, {"width", 5}}));
+  EXPECT_EQ(facts["optimizers"][0]["groups"][0]["options"]["lr"], 0.05);
+  EXPECT_EQ(facts["tensors"][1],
+            (nlohmann::json{{"name", "net.0.weight"}, {"dtype", "float32"}, {"shape", {5, 1}}}));
+  EXPECT_THAT(tool("inspect last").out, Mentions("last.ckpt", "intact", "3 completed",
+                                                 "SGD, 12 steps", "[5, 1]", "16 elements"));
+
+  std::string bytes = read_file(run(0) / "checkpoints/last.ckpt");
+  bytes.back() ^= 1;
+  write_file("flipped.ckpt", bytes);
+  EXPECT_THAT(complaint(tool("inspect flipped.ckpt"), 1), HasSubstr("checksum does not match"));
+}
+
+TEST_F(Tool, ExportsWeightsUnderOtherNames) {
+  line("fit --data slope");
+  for (const std::string file : {"out/w.safetensors", "w.pt"}) {
+    EXPECT_THAT(tool("export --prefix net.= last " + file).out, HasSubstr("Wrote 4 tensors"));
+    torch::nn::Sequential net(torch::nn::Linear(1, 4), torch::nn::Dropout(),
+                              torch::nn::Linear(4, 1));
+    fulgur::load_weights(*net, file);
+    EXPECT_EQ(support::values_of(support::weights_of(*net)), weights(0));
+  }
+  EXPECT_THAT(complaint(tool("export best x.pt --prefix model.=")),
+              Mentions("model.", "net.0.bias"));
+  EXPECT_THAT(complaint(tool("export w.pt ./w.pt")), HasSubstr("write to another"));
+  EXPECT_FALSE(fs::exists("x.pt"));
+}
+
+TEST_F(Tool, PlotsRunsSideBySide) {
+  line("fit --data slope");
+  line("fit --data slope --max_epochs 5");
+  EXPECT_THAT(tool("plot").out,
+              Mentions("** fulgur_logs/version_0", "oo fulgur_logs/version_1", "val_gap by step",
+                       "val_loss by step", "val_gap   fulgur_logs/version_1       5"));
+  EXPECT_EQ(tool("plot --metric *gap --x epoch fulgur_logs --output runs.svg").exit_code, 0);
+  EXPECT_THAT(read_file("runs.svg"), Mentions("val_gap", ">epoch<", "version_0<", "version_1<"));
+  EXPECT_THAT(read_file("runs.svg"), Not(HasSubstr("val_loss")));
+  EXPECT_THAT(complaint(tool("plot --metric val_los")), HasSubstr("did you mean \"val_loss\"?"));
+}
+
+TEST_F(Tool, PlotsMetricsAsSpreadsheetsSaveThem) {
+  const std::string tabs = "epoch\tstep\tloss\r\n0\t1\t1234.5\r\n1\t2000\t0.125\r\n";
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : tabs) utf16 += std::string{letter, '\0'};
+  const Arguments sheets{"epoch,step,loss\n0,1,1234.5\n1,2000,0.125\n", utf16,
+                         "\xEF\xBB\xBFMy run;;\n\nEpoch;Step;loss\n0;1;1.234,5\n;;\n1;2.000;0,125",
+                         "loss,step,note\r12.5%,\"2,000\",\"a\nb\"\r\"1,234.5\",1\r7,Total,\r",
+                         "epoch,step,loss,x\n0,1,1.2345E+03,\n1,2000,0.125,\n2,3000,0.1"};
+  std::string files;
+  for (size_t i = 0; i < sheets.size(); ++i) {
+    write_file(std::to_string(i), sheets[i]);
+    files += " " + std::to_string(i);
+  }
+  const std::string drawn = tool("plot" + files).out;
+  for (size_t i = 0; i < sheets.size(); ++i)
+    EXPECT_THAT(drawn, HasSubstr(std::to_string(i) + "         2  0.125  0.125  1234.5\n"));
+
+  write_file("unclear.csv", "epoch;step;loss\n0;1;1,250\n");
+  EXPECT_THAT(complaint(tool("plot unclear.csv"), 1), Mentions("unclear.csv:2", "1250 or 1.25"));
+}
+
+TEST_F(Tool, LeavesNoRowOfAnEditedFileToChanceOnResume) {
+  line("fit --data slope --max_epochs 2");
+  std::string rows = read_file(run(0) / "metrics.csv");
+  write_file(run(0) / "metrics.csv", rows.substr(0, rows.size() - 1));
+  line("fit --ckpt_path last --max_epochs 3");
+  EXPECT_THAT(read_file(run(0) / "metrics.csv"), testing::StartsWith(rows));
+
+  rows = read_file(run(0) / "metrics.csv");
+  rows.insert(rows.find('\n') + 1, ",,,\n");
+  write_file(run(0) / "metrics.csv", rows);
+  EXPECT_THAT(line("fit --ckpt_path last --max_epochs 4").err, HasSubstr("metrics.1.csv"));
+  EXPECT_EQ(read_file(run(0) / "metrics.1.csv"), rows);
+}
+
+TEST_F(Tool, ExplainsItself) {
+  EXPECT_THAT(tool("export --help").out,
+              Mentions("fulgur export CHECKPOINT OUT", "--prefix OLD=NEW"));
+  EXPECT_THAT(complaint(tool("inpsect")), HasSubstr("did you mean \"inspect\"?"));
+}
+
+}  // namespace
