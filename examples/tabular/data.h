@@ -4,10 +4,20 @@
 #include <fulgur/io.h>
 
 #include <format>
+#include <fstream>
+#include <numeric>
 
 template <class... Args>
 void say(std::format_string<Args...> text, Args&&... args) {
   fulgur::send_message(fulgur::Severity::info, std::format(text, std::forward<Args>(args)...));
+}
+
+/// Tells the training file from others, wherever it has moved.
+uint64_t fingerprint(const std::filesystem::path& path) {
+  if (!std::filesystem::is_regular_file(path)) return 0;
+  std::ifstream file(path, std::ios::binary);
+  return std::accumulate(std::istreambuf_iterator(file), {}, uint64_t{1},
+                         [](uint64_t sum, unsigned char byte) { return sum * 1'000'003 + byte; });
 }
 
 /// The rows that have a target.

@@ -5,7 +5,7 @@
 
 /// The program's own settings, with their defaults.
 struct Flags {
-  std::filesystem::path data, output = "predictions.csv";
+  std::filesystem::path data, output;
   std::string target, task = "auto";
   std::vector<std::string> keep_columns;
   std::optional<int64_t> batch_size;
@@ -22,7 +22,7 @@ struct Flags {
          task,
          "Whether the target holds classes or amounts",
          {.choices = {"auto", "classification", "regression"}}},
-        {"output", output, "Where predict writes its CSV file"},
+        {"output", output, "Where predict writes; by default predictions.csv"},
         {"lr", lr, "The learning rate to start with", {.min = 0}},
         {"hidden", hidden, "The width of the network", {.min = 1}},
         {"batch_size",

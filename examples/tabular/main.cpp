@@ -6,22 +6,11 @@
 #include <fulgur/fulgur.h>
 #include <fulgur/io.h>
 
-#include <fstream>
-#include <numeric>
-
 #include "data.h"
 #include "flags.h"
 #include "model.h"
 
 using fulgur::Stage;
-
-/// Tells the training file from others, wherever it has moved.
-uint64_t fingerprint(const std::filesystem::path& path) {
-  if (!std::filesystem::is_regular_file(path)) return 0;
-  std::ifstream file(path, std::ios::binary);
-  return std::accumulate(std::istreambuf_iterator(file), {}, uint64_t{1},
-                         [](uint64_t sum, unsigned char byte) { return sum * 1'000'003 + byte; });
-}
 
 /// Splits the table, and fits the preprocessing to the training rows. Returns hyperparameters.
 fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
@@ -35,8 +24,8 @@ fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
       data.train,
       {.classify = classify, .keep_columns = flags.keep_columns, .target = target.name()});
 
-  const size_t inputs = data.encoder.feature_names().size(),
-               classes = data.encoder.classes().size();
+  const size_t inputs = data.encoder.feature_names().size();
+  const size_t classes = data.encoder.classes().size();
   say("Predicting \"{}\" as {}, from {} features in {} rows, with {} held out", target.name(),
       classify ? std::format("one of {} classes", classes) : "an amount", inputs,
       data.train.num_rows(), data.rest.num_rows());
@@ -54,8 +43,8 @@ fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
 }
 
 /// Reads a table with the preprocessing of a checkpoint.
-void go_on(Flags flags, Stage stage, const fulgur::State& hparams, std::span<char*> arguments,
-           Data& data) {
+void carry_on(Flags flags, Stage stage, const fulgur::State& hparams, std::span<char*> arguments,
+              Data& data) {
   data.encoder.load_state(hparams.get<fulgur::State>("encoder"));
   const std::string target = data.encoder.target();
   const bool same_file = fingerprint(flags.data) == hparams.get<uint64_t>("file");
@@ -64,11 +53,10 @@ void go_on(Flags flags, Stage stage, const fulgur::State& hparams, std::span<cha
 
   data.rest = data.encoder.read_csv(flags.data, flags.csv);
   if (stage == Stage::predict) return;
-  if (!data.rest.contains(target) || (stage == Stage::fit && !data.rest.contains(flags.target)))
-    throw fulgur::Error(
-        std::format("the checkpoint's target is \"{}\", so --data must have that column, and "
-                    "--target name no other",
-                    target));
+  if (!data.rest.contains(target))
+    throw fulgur::Error(std::format("{} lacks the target, \"{}\"", flags.data.string(), target));
+  if (stage == Stage::fit && !flags.target.empty() && !data.rest.contains(flags.target))
+    throw fulgur::UsageError(std::format("--target: the checkpoint's is \"{}\"", target));
   data.rest = labelled(data.rest, target);
   if (stage == Stage::fit || (stage == Stage::validate && same_file)) {
     std::tie(data.train, data.rest) = hold_out(data.rest, target, !data.encoder.classes().empty(),
@@ -88,6 +76,7 @@ int main(int argc, char** argv) {
       .trainer = {.enable_model_summary = false, .gradient_clip_val = 5, .max_epochs = 200}};
 
   return fulgur::run_cli(argc, argv, options, [&](fulgur::Command& command) {
+    if (flags.output.empty()) flags.output = "predictions.csv";
     std::error_code absent;
     if (command.stage() == Stage::predict && equivalent(flags.data, flags.output, absent))
       throw fulgur::UsageError("--output would replace the --data file; name another");
@@ -97,7 +86,7 @@ int main(int argc, char** argv) {
     const bool fresh = command.checkpoint().empty();
     const fulgur::State hparams = fresh ? start(flags, command.seed(), data)
                                         : fulgur::read_hyperparameters(command.checkpoint());
-    if (!fresh) go_on(flags, command.stage(), hparams, std::span(argv, argc), data);
+    if (!fresh) carry_on(flags, command.stage(), hparams, std::span(argv, argc), data);
     Model model(hparams);
 
     command.trainer().add_callback(fulgur::ModelCheckpoint({.monitor = "val_loss"}));

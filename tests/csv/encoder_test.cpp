@@ -29,6 +29,7 @@ TableEncoder restored(const std::string& bytes, const fulgur::TableEncoderOption
 TEST(Table, FindsColumnsAndRows) {
   const Table table = table_of("Sepal Length,a,A\n1,x,\n2,y,5\n3,z,6\n");
   EXPECT_EQ(table["sepal_length"].name(), "Sepal Length");
+  EXPECT_TRUE(table.contains("SepalLength"));
   EXPECT_EQ(table["A"].kind(), fulgur::ColumnKind::number);
   EXPECT_FALSE(table.contains("b"));
   EXPECT_THAT(error_of([&] { table["b"]; }), Mentions("\"b\"", "Sepal Length, a, A"));
@@ -68,9 +69,9 @@ TEST(TableEncoder, EncodesByTheTrainingRowsAlone) {
   EXPECT_THAT(values_of(encoder.features(row)),
               ElementsAre(DoubleNear(18 / std::sqrt(2. / 3), 1e-4), 3, 0, 0, 1));
 
-  const Table unseen = encoder.read_csv(CsvFile("zip,size,seen\n9,,2024-01-14\n").path());
+  const Table unseen = encoder.read_csv(CsvFile("zip,size,seen\n,,\n9,,2024-01-14\n").path());
   EXPECT_THAT(values_of(encoder.features(unseen)), ElementsAre(0, 0, 1, 0, 0));
-  EXPECT_THAT(messages.text(), Mentions("did not see, such as \"9\""));
+  EXPECT_THAT(messages.text(), Mentions("line 2: rows with nothing", "did not see, such as \"9\""));
 }
 
 TEST(TableEncoder, NamesWhatANewFileLacksOrSpoils) {

@@ -23,6 +23,8 @@ TEST(ReadCsv, ReadsEveryLayoutAsTheCleanFile) {
            "Sizes, 2024;;\nMade by;Cy;\n;;\nname;size;ok\nAnn;1,5;yes\nBo;20;no\n"s,
            "# a, b, c\n# made today\nname,size,ok\nAnn,1.5,yes\nBo,20,no\n"s,
            "# made today\n# name,size,ok\nAnn,1.5,yes\nBo,20,no\n"s,
+           "name,size,ok\n,-,-\nAnn,1.5,yes\nBo,20,no\n"s,
+           "| name | size | ok |\n|:--|--:|---|\n| Ann | 1.5 | yes |\n| Bo | 20 | no |\n"s,
            "who,what,\nname,size,ok\nAnn,1.5,yes\nBo,20,no\n"s,
            "```csv\nname,size,ok\nAnn,1.5,yes\nBo,20,no\n```\n"s,
            "name,size,ok\nAnn,1.5,yes\n\xEF\xBB\xBFname,size,ok\nBo,20,no\n"s,
@@ -36,6 +38,7 @@ TEST(ReadCsv, ReadsQuotesOneColumnAndAnUnnamedIndex) {
   EXPECT_EQ(reading("a,b\n\"x,\r\ny\",1\n\"say \"\"hi\"\"\",2\n5\" disk,3\n"),
             "a:x[x,\ny|say \"hi\"|5\" disk] b:n[1|2|3]");
   EXPECT_EQ(reading("size\n1.5\n2\n"), "size:n[1.5|2]");
+  EXPECT_EQ(reading("size\n1,5\n2\n"), "size:n[1.5|2]");
   EXPECT_EQ(reading(",v\n0,5\n1,7\n"), "column_1:n[0|1] v:n[5|7]");
   EXPECT_EQ(reading("#,v\n1,a\n2,b\n"), "#:n[1|2] v:x[a|b]");
   EXPECT_EQ(reading("w, kg;h, cm\n1,5;2,5\n"), "w, kg:n[1.5] h, cm:n[2.5]");
@@ -179,6 +182,9 @@ TEST(ReadCsv, RefusesDoubtfulRowsAndHeadersUntilTold) {
   EXPECT_EQ(reading("5.1,cat\n4.9,dog\n", {.header_line = 0}),
             "column_1:n[5.1|4.9] column_2:x[cat|dog]");
   EXPECT_EQ(reading("x,y\nk,2020\nz,1\n", {.header_line = 2}), "k:x[z] 2020:n[1]");
+  EXPECT_THAT(reading("a,b\n1,5,2,5\n3,5,4,5\n"), Mentions("line 2", "4 cells", "in quotes"));
+  EXPECT_THAT(reading("a b\n1 2\n"), Mentions("line 2", "\"space\""));
+  EXPECT_THAT(reading("\"a,b\"\n\"1,x\"\n"), Mentions("line 2", "quotes around each row"));
   EXPECT_THAT(reading("a,b;c\nx,y;z\n"), Mentions("set delimiter"));
 }
 

@@ -87,10 +87,12 @@ bool named_as_identifier(const Column& column, const Census& census) {
       "#",   "case", "column 1", "idx", "index", "n",        "no",     "no.",        "nr",
       "nr.", "num",  "number",   "obs", "row",   "rownames", "record", "unnamed: 0", "sample"};
   const std::string name = fold(column.name());
-  if (name == "id" || name.starts_with("id ") || name.ends_with(" id") ||
-      column.name().ends_with("Id") || column.name().ends_with("ID")) {
-    return true;
-  }
+  // CustomerID, but not PAID.
+  const bool camel =
+      column.name().ends_with("Id") ||
+      (column.name().ends_with("ID") &&
+       std::ranges::any_of(column.name(), [](char c) { return c >= 'a' && c <= 'z'; }));
+  if (camel || name == "id" || name.starts_with("id ") || name.ends_with(" id")) return true;
   const std::string_view last_word = std::string_view(name).substr(name.rfind(' ') + 1);
   return counts_rows(census) && (name.ends_with("id") || std::ranges::count(counters, name) > 0 ||
                                  std::ranges::count(counters, last_word) > 0);

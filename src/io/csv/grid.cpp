@@ -1,6 +1,7 @@
 #include "io/csv/grid.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "io/csv/characters.h"
 #include "io/csv/layout.h"
@@ -50,6 +51,8 @@ Grid::Grid(const Request& request) : request_(request), text_(load_text(request)
   for (auto& column : columns_) column.reserve(records);
   if (!has_header) add_row(first);
 
+  // Whoever pastes predictions beside the rows must know of one that got none.
+  bool mention_gap = !request.wanted.empty();
   Record record;
   for (size_t done = 1; done < records - footer && reader.next(record); ++done) {
     unescape(record);
@@ -57,6 +60,10 @@ Grid::Grid(const Request& request) : request_(request), text_(load_text(request)
     // Files that were joined end to end repeat their header.
     if (has_header && first.extent > 1 && record.cells == first.cells) continue;
     check_width(record, first.extent, records - done);
+    if (record.empty_cells_above >= first.extent && std::exchange(mention_gap, false)) {
+      inform("{}: rows with nothing in them are skipped; write NA in a cell to keep one",
+             describe(request, {.line = record.line - 1}));
+    }
     add_row(record);
   }
   if (lines_.empty())

@@ -15,6 +15,7 @@ RecordReader::RecordReader(std::string_view text, char delimiter, int64_t first_
       skipped_(skipped.begin(), skipped.end()) {}
 
 bool RecordReader::next(Record& record) {
+  record.empty_cells_above = 0;
   while (at_ < text_.size()) {
     if (skip_line()) continue;
     record.line = line_;
@@ -27,6 +28,7 @@ bool RecordReader::next(Record& record) {
     } while (at_ < text_.size() && text_[at_++] == delimiter_);
     ++line_;
     if (record.extent > 0 || record.badly_quoted > 0) return true;
+    record.empty_cells_above = record.cells.size();
   }
   return false;
 }

@@ -11,9 +11,10 @@ namespace fulgur::detail::csv {
 struct Record {
   int64_t line = 0;
   std::vector<std::string_view> cells;
-  size_t extent = 0;            ///< The cells up to the last that is not empty.
-  std::vector<size_t> escaped;  ///< The cells in which each quote still stands doubled.
-  size_t badly_quoted = 0;      ///< The first such cell, counted from 1, or 0.
+  size_t extent = 0;             ///< The cells up to the last that is not empty.
+  std::vector<size_t> escaped;   ///< The cells in which each quote still stands doubled.
+  size_t empty_cells_above = 0;  ///< Of the row just above, if that held nothing.
+  size_t badly_quoted = 0;       ///< The first such cell, counted from 1, or 0.
 };
 
 /// Splits text into records, and passes over those that hold nothing. It never throws, so that a
