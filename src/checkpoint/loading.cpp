@@ -40,7 +40,10 @@ void judge_mismatch(const LoadPlan& plan, const NamedWeights& weights, const Sta
                     const LoadOptions& options, const std::filesystem::path& path) {
   const Prefixes prefixes = improve_prefixes(weights, in_file.weights, options.prefixes);
   const LoadPlan better(weights, in_file.weights, prefixes);
-  const bool far_better = better.matching.size() > 2 * plan.matching.size();
+  // A few names of unrelated models can always be made to match.
+  const bool far_better =
+      better.matching.size() > 2 * plan.matching.size() &&
+      2 * better.matching.size() >= std::min(weights.size(), in_file.weights.size());
   std::string advice;
   if (!in_file.other_keys.empty()) {
     advice += fmt::format("\nThese are the weights under {:?}; .key chooses others: {}",
