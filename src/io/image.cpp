@@ -86,6 +86,9 @@ void fill_planes(const torch::Tensor& pixels, const torch::Tensor& planes, float
 }
 
 torch::Tensor to_planes(const torch::Tensor& pixels, const ImageOptions& options) {
+  if (pixels.size(2) == options.channels && pixels.scalar_type() == options.dtype) {
+    return pixels.permute({2, 0, 1}).contiguous();
+  }
   torch::Tensor planes =
       at::empty({options.channels, pixels.size(0), pixels.size(1)}, options.dtype);
   const bool is_deep = pixels.scalar_type() == at::kUInt16;

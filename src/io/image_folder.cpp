@@ -89,8 +89,9 @@ void ImageFolder::find_classes(const fs::path& root) {
       empty_folders.push_back(entry.path());
     } else {
       const std::string name = entry.path().filename();
-      const int64_t label = std::ranges::find(classes, name) - classes.begin();
-      if (label == std::ssize(classes) && classes_are_given) {
+      const auto known = classes_are_given ? std::ranges::find(classes, name) : classes.end();
+      const int64_t label = known - classes.begin();
+      if (classes_are_given && known == classes.end()) {
         fail("ImageFolder: \"{}\" is none of the classes {}; rename or remove the folder",
              entry.path().string(), detail::join_names(classes));
       }

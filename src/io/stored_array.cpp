@@ -65,13 +65,14 @@ torch::Tensor copy_to_disk(const StoredArray& array, const ByteStream& stream, u
     }
   };
   File file = on_disk([&] { return nameless_file(folder); });
+  const std::string zeros(array_chunk_bytes, '\0');
   std::string chunk;
   for (uint64_t done = 0; done < bytes; done += chunk.size()) {
     chunk.resize(std::min<uint64_t>(array_chunk_bytes, bytes - done));
     read_elements(array, stream, chunk.data(), chunk.size());
     // Zeros are left as holes, but the last chunk gives the file its length.
-    if (done + chunk.size() < bytes && chunk.find_first_not_of('\0') == std::string::npos) continue;
-    on_disk([&] { file.write_at(done, chunk); });
+    if (done + chunk.size() == bytes || chunk != zeros)
+      on_disk([&] { file.write_at(done, chunk); });
   }
   return map_array(array, file, 0, stream.origin);
 }
