@@ -1,5 +1,7 @@
 #include "fulgur/cli/run_cli.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "cli/config_file.h"
@@ -9,6 +11,7 @@
 #include "cli/saved_config.h"
 #include "core/messages.h"
 #include "core/scoped_value.h"
+#include "core/terminal.h"
 #include "distributed/membership.h"
 #include "fulgur/core/seed.h"
 #include "trainer/settings.h"
@@ -94,7 +97,10 @@ std::string run_program(Invocation& invocation, const CommandLine& line,
   Command command(invocation);
   program(command);
   if (!invocation.summary) fail("run_cli: the program has returned without calling Command::run");
-  if (!diverted) return invocation.summary->text();
+  // The progress bar has just shown an evaluation's metrics on the same screen.
+  const bool is_shown = invocation.stage != Stage::fit && invocation.options.enable_progress_bar &&
+                        has_live_terminal() && isatty(STDOUT_FILENO) != 0;
+  if (!diverted) return is_shown ? "" : invocation.summary->text();
   if (std::string text = invocation.summary->text(); invocation.stage == Stage::fit) {
     text.erase(text.find_last_not_of('\n') + 1);
     inform("{}", text);

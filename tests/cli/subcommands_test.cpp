@@ -82,6 +82,13 @@ TEST_F(Subcommands, FailWithOneLine) {
   EXPECT_THAT(err, Not(HasSubstr("frame #")));
 }
 
+TEST_F(Subcommands, FailWithoutABacktraceOnAnotherRankToo) {
+  const std::string err =
+      complaint(line_process("fit --json --data slope --mishap shapes --devices 2"), 1);
+  EXPECT_THAT(err, Mentions("line: error: ", "rank 1", "cannot be multiplied"));
+  EXPECT_THAT(err, Not(HasSubstr("frame #")));
+}
+
 TEST_F(Subcommands, LeaveNothingBehindAfterAFastDevRun) {
   EXPECT_THAT(line("fit --data slope --fast_dev_run").out, HasSubstr("Passed fast_dev_run"));
   EXPECT_FALSE(fs::exists("fulgur_logs"));
