@@ -13,7 +13,7 @@ void say(std::format_string<Args...> text, Args&&... args) {
 }
 
 /// Tells the training file from others, wherever it has moved.
-uint64_t fingerprint(const std::filesystem::path& path) {
+inline uint64_t fingerprint(const std::filesystem::path& path) {
   if (!std::filesystem::is_regular_file(path)) return 0;
   std::ifstream file(path, std::ios::binary);
   return std::accumulate(std::istreambuf_iterator(file), {}, uint64_t{1},

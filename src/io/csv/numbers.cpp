@@ -1,6 +1,7 @@
 #include <fast_float/fast_float.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "io/csv/cells.h"
 #include "io/csv/characters.h"
@@ -12,9 +13,10 @@ namespace {
 /// NaN unless all of the text is one number, as C writes it but for the decimal mark.
 double c_number(std::string_view text, char mark = '.') {
   double value = 0;
-  const char* end = text.data() + text.size();
+  const char* begin = std::to_address(text.begin());
+  const char* end = begin + text.size();
   const auto result = fast_float::from_chars_advanced(
-      text.data(), end, value, fast_float::parse_options(fast_float::chars_format::general, mark));
+      begin, end, value, fast_float::parse_options(fast_float::chars_format::general, mark));
   const bool underflow = result.ec == std::errc::result_out_of_range && value == 0;
   return result.ptr == end && (result.ec == std::errc() || underflow) ? value : NAN;
 }

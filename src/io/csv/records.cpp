@@ -22,10 +22,11 @@ bool RecordReader::next(Record& record) {
     record.cells.clear();
     record.escaped.clear();
     record.extent = record.badly_quoted = 0;
-    do {
+    for (bool more = true; more; ++at_) {
       record.cells.push_back(take_cell(record));
       if (!record.cells.back().empty()) record.extent = record.cells.size();
-    } while (at_ < text_.size() && text_[at_++] == delimiter_);
+      more = at_ < text_.size() && text_[at_] == delimiter_;
+    }
     ++line_;
     if (record.extent > 0 || record.badly_quoted > 0) return true;
     record.empty_cells_above = record.cells.size();

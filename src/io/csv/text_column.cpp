@@ -75,13 +75,14 @@ Column text_column(const Grid& grid, const Chosen& column) {
   if (!grid.request().options.exact_text && spellings.size() <= 1000)
     unify_spellings(grid, column.index, spellings);
 
-  std::vector<Spelling*> sorted;
+  // A merge sort of views misses the cache far less often, which counts with millions of texts.
+  std::vector<std::pair<std::string_view, Spelling*>> sorted;
   sorted.reserve(spellings.size());
-  for (Spelling& spelling : spellings) sorted.push_back(&spelling);
-  std::ranges::sort(sorted, {}, &Spelling::text);
+  for (Spelling& spelling : spellings) sorted.emplace_back(spelling.text, &spelling);
+  std::ranges::stable_sort(sorted, {}, [](const auto& entry) { return entry.first; });
   std::vector<std::string> categories;
-  for (Spelling* spelling : sorted) {
-    if (categories.empty() || categories.back() != spelling->text)
+  for (const auto& [text, spelling] : sorted) {
+    if (categories.empty() || categories.back() != text)
       categories.push_back(std::move(spelling->text));
     spelling->category = categories.size() - 1;
   }
