@@ -10,7 +10,7 @@ namespace {
 /// The Trainer gets "best" or "last" only if it knows better: it also looks in a
 /// ModelCheckpoint's dirpath, and resumes a run whose last.ckpt is damaged in its own folder.
 std::filesystem::path path_for_trainer(const detail::Invocation& invocation) {
-  const std::string wanted = invocation.wanted_checkpoint();
+  std::string wanted = invocation.wanted_checkpoint();
   const std::filesystem::path& found = invocation.checkpoint;
   const bool resumes = invocation.stage == Stage::fit && wanted == "last";
   if (found.empty() || (resumes && found.filename() != "last.ckpt")) return wanted;

@@ -29,7 +29,7 @@ std::string help_entry(const std::string& term, const std::string& text, const s
 }
 
 std::string term_of(const Setting& setting) {
-  const std::string flag = "--" + setting.name;
+  std::string flag = "--" + setting.name;
   if (setting.kind == Setting::Kind::action) return flag;
   if (setting.shape == FlagShape::list)
     return fmt::format("{} {}{}", flag, setting.placeholder, setting.repeats ? "" : "...");
