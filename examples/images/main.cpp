@@ -40,7 +40,7 @@ int main(int argc, char** argv) {
            {"batch_size", data.batch_size, "Images in a training step", {.min = 1}},
            {"lr", lr, "The highest learning rate", {.min = 0}},
            {"output", output, "The CSV file that predict writes"}},
-      .trainer = {.channels_last = true, .max_epochs = 20}};
+      .trainer = {.channels_last = true, .log_every_n_steps = 10, .max_epochs = 20}};
 
   return fulgur::run_cli(argc, argv, options, [&](fulgur::Command& command) {
     const Recipe known =

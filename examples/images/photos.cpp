@@ -34,7 +34,7 @@ Photos::Photos(Options options, Recipe recipe, fulgur::Stage stage)
       (stage == fulgur::Stage::validate && fingerprint_of(folder_) == recipe_.fingerprint)) {
     load_and_split();
   } else {
-    say(std::format("Using all {} images in {}", folder_.size(), options_.folder.string()));
+    say(std::format("Using every image in {}: {}", options_.folder.string(), folder_.size()));
   }
 }
 
