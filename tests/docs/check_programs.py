@@ -40,7 +40,7 @@ def weights_in(checkpoint):
     places = {
         name: entry["data_offsets"]
         for name, entry in json.loads(content[8:start]).items()
-        if name.startswith("net.")
+        if name.startswith(("hidden.", "head."))
     }
     return {name: content[start + begin : start + end] for name, (begin, end) in places.items()}
 

@@ -29,8 +29,8 @@ def fields_of(struct):
 
 
 def names_in(header):
-    """Types, functions, fields and enumerators, but for overrides and for options structs' names."""
-    # Nor inherited constructors, and the types that a template is given.
+    """Types, functions, fields and enumerators; no overrides, and no names of options structs."""
+    # These would look like declarations.
     code = re.sub(r"template <.*|using \w+::.*|std::function<.*>", "", public_code(header))
     names = set()
     for values in re.findall(r"enum class \w+[^{;]*\{([^}]*)\}", code):
