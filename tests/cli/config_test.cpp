@@ -25,6 +25,8 @@ TEST_F(Config, ReadsAlikeHoweverItWasSaved) {
   const std::string clean = "lr: 0.001\nmax_epochs: 7\nverify_options.batch_dims: [x=1]\n";
   std::string utf16 = "\xFF\xFE";
   for (const char letter : clean) utf16 += std::string{letter, '\0'};
+  const std::string json_with_tabs =
+      "{\n\t\"lr\": 1E-3,\n\t\"max_epochs\": 7,\n\t\"verify_options.batch_dims\": \"x=1\"\n}";
   const std::string expected = resolved(clean).out;
   ASSERT_THAT(expected, Mentions("lr: 0.001\n", "max_epochs: 7\n", "x=1"));
   for (const std::string& yaml :
@@ -33,8 +35,7 @@ TEST_F(Config, ReadsAlikeHoweverItWasSaved) {
                  "lr: 1e-3\rmax_epochs: 7\rverify_options.batch_dims: x=1\r",
                  "lr: .001\ntrainer:\n  max_epochs: 7\n  verify_options:\n    batch_dims: {x: 1}\n",
                  R"({"lr": 1E-3, "max_epochs": 7, "verify_options": {"batch_dims": {"x": 1}}})",
-                 "{\n\t\"lr\": 1E-3,\n\t\"max_epochs\": 7,\n\t\"verify_options.batch_dims\": "
-                 "\"x=1\"\n}"}) {
+                 json_with_tabs}) {
     const support::Ended ended = resolved(yaml);
     EXPECT_EQ(ended.out, expected) << yaml << ended.err;
   }

@@ -62,8 +62,8 @@ FlagVariable flag_variable(T& variable) {
 
   FlagVariable seen{.shape = shape, .type = FlagValue(std::in_place_type<Held>)};
   if constexpr (FlagInteger<Item>) {
-    seen.lowest = std::numeric_limits<Item>::min();
     seen.highest = std::numeric_limits<Item>::max();
+    if constexpr (std::is_signed_v<Item>) seen.lowest = -static_cast<int64_t>(seen.highest) - 1;
   }
   seen.get = [&variable] {
     std::vector<FlagValue> values;
