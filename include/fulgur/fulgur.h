@@ -19,6 +19,7 @@
 #include "fulgur/core/number.h"
 #include "fulgur/core/options.h"
 #include "fulgur/core/precision.h"
+#include "fulgur/core/ranked.h"
 #include "fulgur/core/seed.h"
 #include "fulgur/core/stage.h"
 #include "fulgur/core/state.h"

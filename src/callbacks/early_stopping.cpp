@@ -22,60 +22,67 @@ void EarlyStopping::setup(Context& context) {
 }
 
 // A restored run that had stopped stays stopped, unless the options have become more lenient.
-void EarlyStopping::on_train_start(Context& context) { stop_if_due(context); }
+void EarlyStopping::on_train_start(Context& context) {
+  if (const auto before = std::exchange(when_stopped_, std::nullopt)) stop_if_due(context, *before);
+  if (now_) stop_if_due(context, *now_);
+}
 
 void EarlyStopping::on_metrics(MetricsReady& ready) {
   if (!ready.ends_epoch() || !ready.fitting()) return;
   const std::optional<double> value = ready.fresh().get(options_.monitor);
   if (!value) {
-    if (!latest_ && options_.strict) {
+    if (!now_ && options_.strict) {
       detail::complain_if_missing(ready, "EarlyStopping", options_.monitor, warned_);
     }
     return;
   }
 
-  latest_ = value;
+  now_ = {.latest = *value, .checks_without_gain = (now_ ? now_->checks_without_gain : 0) + 1};
   if (best_ ? is_better(options_.mode, *value, *best_, options_.min_delta) : !std::isnan(*value)) {
     best_ = value;
-    checks_without_gain_ = 0;
-  } else {
-    ++checks_without_gain_;
+    now_->checks_without_gain = 0;
   }
-  stop_if_due(ready);
+  stop_if_due(ready, *now_);
 }
 
-std::optional<std::string> EarlyStopping::reason_to_stop() const {
-  if (!latest_) return std::nullopt;
-  if (options_.check_finite && !std::isfinite(*latest_)) return fmt::format("is {}", *latest_);
+std::optional<std::string> EarlyStopping::reason_to_stop(const Standing& standing) const {
+  const auto [latest, checks] = standing;
+  if (options_.check_finite && !std::isfinite(latest)) return fmt::format("is {}", latest);
   if (const auto goal = options_.stopping_threshold;
-      goal && is_better(options_.mode, *latest_, *goal)) {
-    return fmt::format("is {:.4g}, past the stopping threshold of {:.4g}", *latest_, *goal);
+      goal && is_better(options_.mode, latest, *goal)) {
+    return fmt::format("is {:.4g}, past the stopping threshold of {:.4g}", latest, *goal);
   }
   if (const auto worst = options_.divergence_threshold;
-      worst && is_better(options_.mode, *worst, *latest_)) {
-    return fmt::format("is {:.4g}, past the divergence threshold of {:.4g}", *latest_, *worst);
+      worst && is_better(options_.mode, *worst, latest)) {
+    return fmt::format("is {:.4g}, past the divergence threshold of {:.4g}", latest, *worst);
   }
-  if (checks_without_gain_ > 0 && checks_without_gain_ >= options_.patience) {
-    return fmt::format("has not improved on {:.4g} in {} check{}", best_.value_or(*latest_),
-                       checks_without_gain_, checks_without_gain_ == 1 ? "" : "s");
+  if (checks > 0 && checks >= options_.patience) {
+    return fmt::format("has not improved on {:.4g} in {} check{}", best_.value_or(latest), checks,
+                       checks == 1 ? "" : "s");
   }
   return std::nullopt;
 }
 
-void EarlyStopping::stop_if_due(Context& context) {
-  const std::optional<std::string> reason = reason_to_stop();
+void EarlyStopping::stop_if_due(Context& context, const Standing& standing) {
+  const std::optional<std::string> reason = when_stopped_ ? std::nullopt : reason_to_stop(standing);
   if (!reason) return;
   context.request_stop();
-  if (!std::exchange(announced_, true) && context.rank() == 0) {
-    detail::inform("EarlyStopping: {} {}", options_.monitor, *reason);
-  }
+  when_stopped_ = standing;
+  if (context.rank() == 0) detail::inform("EarlyStopping: {} {}", options_.monitor, *reason);
 }
 
 void EarlyStopping::save_state(State& state) const {
+  const auto write = [](State& to, const Standing& standing) {
+    to.set("latest", standing.latest);
+    to.set("checks_without_gain", standing.checks_without_gain);
+  };
   state.set("monitor", options_.monitor);
-  state.set("checks_without_gain", checks_without_gain_);
   if (best_) state.set("best", *best_);
-  if (latest_) state.set("latest", *latest_);
+  if (now_) write(state, *now_);
+  if (State stopped; when_stopped_) {
+    write(stopped, *when_stopped_);
+    state.set("when_stopped", stopped);
+  }
 }
 
 void EarlyStopping::load_state(const State& state) {
@@ -85,9 +92,13 @@ void EarlyStopping::load_state(const State& state) {
                  options_.monitor);
     return;
   }
-  checks_without_gain_ = state.get<int64_t>("checks_without_gain");
+  const auto read = [](const State& from) {
+    return Standing{.latest = from.get<double>("latest"),
+                    .checks_without_gain = from.get<int64_t>("checks_without_gain")};
+  };
   if (state.contains("best")) best_ = state.get<double>("best");
-  if (state.contains("latest")) latest_ = state.get<double>("latest");
+  if (state.contains("latest")) now_ = read(state);
+  if (state.contains("when_stopped")) when_stopped_ = read(state.get<State>("when_stopped"));
 }
 
 }  // namespace fulgur

@@ -35,10 +35,19 @@ void Freeze::on_fit_start(Context& context) {
   if (context.restored_from() ? frozen_ : is_due(context)) freeze(context.module());
 }
 
-void Freeze::on_train_batch_start(BatchContext& batch) {
-  if (is_due(batch) == frozen_) return;
-  frozen_ ? thaw() : freeze(batch.module());
+void Freeze::switch_if_due(Context& context) {
+  if (is_due(context) == frozen_) return;
+  frozen_ ? thaw() : freeze(context.module());
 }
+
+// A rank without a batch gets no batch hooks, but these two.
+void Freeze::on_train_epoch_start(Context& context) { switch_if_due(context); }
+void Freeze::on_metrics(MetricsReady& ready) {
+  if (ready.stage() == Stage::fit) switch_if_due(ready);
+}
+
+// For a run that is resumed inside an epoch with other options.
+void Freeze::on_train_batch_start(BatchContext& batch) { switch_if_due(batch); }
 
 void Freeze::teardown(Context& /*context*/) { thaw(); }
 

@@ -1,5 +1,7 @@
 #include "fulgur/callbacks/model_checkpoint.h"
 
+#include <algorithm>
+
 #include "callbacks/best_files.h"
 #include "callbacks/file_name_pattern.h"
 #include "callbacks/monitor.h"
@@ -36,13 +38,21 @@ fs::path versioned(const fs::path& folder, const std::string& name, int version)
   return folder / (version == 0 ? name + ".ckpt" : fmt::format("{}-v{}.ckpt", name, version));
 }
 
-/// Whether this run wrote the file at this very step, and was killed before `last` knew of it.
-bool is_orphan(const Context& context, const fs::path& path) {
+/// Whether the checkpointer with that monitor wrote the file at this very step, and was killed
+/// before `last` knew of it.
+bool is_orphan(const Context& context, const fs::path& path, const std::string& monitor) {
   if (!context.restored_from() || !context.restored_from()->continued) return false;
   try {
-    return detail::CheckpointFile(path, /*verify=*/false)
-               .read("progress")
-               .get<int64_t>("global_step") == context.global_step();
+    const detail::CheckpointFile file(path, /*verify=*/false);
+    const State callbacks = file.read("callbacks");
+    const auto offered_it = [&](const std::string& name) {
+      const auto saved = callbacks.get<State>(name);
+      return name.starts_with("fulgur::ModelCheckpoint#") &&
+             saved.get<std::string>("monitor") == monitor &&
+             saved.get<int64_t>("offered_step") == context.global_step();
+    };
+    return file.read("progress").get<int64_t>("global_step") == context.global_step() &&
+           std::ranges::any_of(callbacks.keys(), offered_it);
   } catch (const Error&) {
     return false;
   }
@@ -227,7 +237,7 @@ fs::path ModelCheckpoint::free_path(const Context& context, const fs::path& evic
     fs::path path = versioned(progress_->folder, name, version);
     if (path == evicted) return path;
     if (progress_->best.has(path) || context.is_checkpoint_pending(path)) continue;
-    if (!fs::exists(path) || is_orphan(context, path)) return path;
+    if (!fs::exists(path) || is_orphan(context, path, options_.monitor)) return path;
   }
 }
 

@@ -17,14 +17,22 @@ std::string in_file_name(const std::string& key) {
   return name;
 }
 
+/// Calls of predict on one Trainer share a run folder.
+std::filesystem::path free_folder(const std::filesystem::path& run_dir) {
+  std::filesystem::path folder = run_dir / "predictions";
+  for (int version = 1; exists(folder) && !is_empty(folder); ++version)
+    folder = run_dir / fmt::format("predictions-v{}", version);
+  return folder;
+}
+
 }  // namespace
 
 void PredictionWriter::on_predict_start(Context& context) {
   folder_ = options_.dirpath;
   if (folder_.empty()) {
     // Only rank 0 can make the run's folder.
-    const State own{{"path", context.rank() == 0 ? context.run_dir().string() : ""}};
-    folder_ = context.broadcast_state(own).get<std::string>("path") + "/predictions";
+    const State own{{"path", context.rank() == 0 ? free_folder(context.run_dir()).string() : ""}};
+    folder_ = context.broadcast_state(own).get<std::string>("path");
   }
   detail::make_folders(folder_);
 }

@@ -35,7 +35,11 @@ std::string title_of(const Context& context) {
 void print_results(const Context& context) {
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, value] : context.metrics()) rows.push_back({name, metric_text(value, 6)});
-  if (rows.empty()) return;
+  if (rows.empty()) {
+    if (context.stage() != Stage::predict)
+      inform("{}: nothing was logged; call step.log in the step", title_of(context));
+    return;
+  }
   const bool is_alone = context.world_size() == 1;
   inform("{} on {} {}:\n{}", title_of(context),
          is_alone ? context.throughput().samples() : context.world_size(),

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -30,8 +30,9 @@ fs::path folder_of(const fs::path& file) {
 
 /// Beside the target, since a rename is atomic only within one file system.
 fs::path draft_path(const fs::path& target) {
-  static std::atomic<uint64_t> drafts = 0;
-  return folder_of(target) / fmt::format(".{}-{}{}", getpid(), drafts++, draft_ending);
+  // Not by process id, which containers that share a folder may have in common.
+  std::random_device random;
+  return folder_of(target) / fmt::format(".{:08x}{:08x}{}", random(), random(), draft_ending);
 }
 
 }  // namespace
@@ -100,7 +101,7 @@ bool File::try_lock() {
 }
 
 FileReplacement::FileReplacement(fs::path target)
-    : target_(std::move(target)), draft_(draft_path(target_), O_WRONLY | O_CREAT | O_TRUNC) {
+    : target_(std::move(target)), draft_(draft_path(target_), O_WRONLY | O_CREAT | O_EXCL) {
   // Tells remove_stale_drafts, in any process, that this one is alive.
   draft_.try_lock();
 }

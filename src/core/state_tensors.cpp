@@ -1,12 +1,15 @@
 #include "core/state_tensors.h"
 
+#include "core/fail.h"
+#include "core/text.h"
+
 namespace fulgur::detail {
 
 namespace {
 
-bool holds_opaque(const Tree& tree) {
+bool has_opaque_leaf(const Tree& tree) {
   for (size_t i = 0; i < tree.num_children(); ++i) {
-    if (holds_opaque(tree[i])) return true;
+    if (has_opaque_leaf(tree[i])) return true;
   }
   return tree.kind() == Tree::Kind::opaque;
 }
@@ -38,7 +41,7 @@ State map_tensors(const State& state,
 
 bool holds_opaque(const State& state) {
   bool found = false;
-  for_each_tree(state, [&](const Tree& tree) { found = found || holds_opaque(tree); });
+  for_each_tree(state, [&](const Tree& tree) { found = found || has_opaque_leaf(tree); });
   return found;
 }
 
@@ -46,6 +49,21 @@ State state_of(const Stateful& object) {
   State state;
   object.save_state(state);
   return state;
+}
+
+void rewind(Stateful& object, const State& earlier) {
+  if (!earlier.empty()) {
+    object.load_state(earlier);
+  } else if (!state_of(object).empty()) {
+    try {
+      object.load_state(earlier);
+    } catch (const Error& error) {
+      warn(
+          "{}: load_state cannot go back to the empty state that save_state wrote at first, so a "
+          "later state stays: {}",
+          type_name(typeid(object)), error.what());
+    }
+  }
 }
 
 }  // namespace fulgur::detail

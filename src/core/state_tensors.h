@@ -18,4 +18,7 @@ bool holds_opaque(const State& state);
 /// What the object's save_state writes.
 State state_of(const Stateful& object);
 
+/// Takes the object back to a state that it had in this process, which may be an empty one.
+void rewind(Stateful& object, const State& earlier);
+
 }  // namespace fulgur::detail

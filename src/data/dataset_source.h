@@ -17,7 +17,6 @@ class DatasetSource final : public Source {
   bool is_empty_for_good() const override;
   State describe() const override;
 
-  const Dataset& dataset() const { return *dataset_; }
   /// The dataset indices of the whole epoch.
   std::vector<int64_t> order(const PassPlan& plan) const;
   /// One batch, made as a pass makes it. `keys` are as in BatchRequest.

@@ -41,6 +41,7 @@ class StreamPass final : public Pass {
         restored_(unpack(plan.read_ahead)),
         batches_read_(plan.batches_done + std::ssize(restored_)),
         ended_(!plan.read_ahead.empty() && plan.read_ahead.get<bool>("ended")) {
+    set_rank(stream_, plan.rank, plan.world_size);
     if (plan.batches_done == 0) stream_.begin_epoch(plan.epoch);
     if (options_.num_workers > 0) {
       prefetcher_.emplace([this](int64_t /*number*/) { return read(); }, 1,
@@ -143,6 +144,7 @@ State StreamSource::save() const { return {{"stream", state_of(*stream_)}}; }
 
 State StreamSource::load(const State& state, const PassPlan& plan) const {
   const State own = state.contains("stream") ? state.get<State>("stream") : State();
+  set_rank(*stream_, plan.rank, plan.world_size);
   // The pass will not begin again, and a stream may count on that call to open its files.
   if (plan.batches_done > 0) stream_->begin_epoch(plan.epoch);
   if (!own.empty()) {

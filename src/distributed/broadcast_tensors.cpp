@@ -16,7 +16,7 @@ size_t padded_bytes(const torch::Tensor& tensor) {
 }
 
 void broadcast_together(ProcessGroup& group, const std::vector<torch::Tensor>& tensors,
-                        size_t bytes) {
+                        size_t bytes, int from) {
   const torch::Tensor flat =
       at::empty(static_cast<int64_t>(bytes), tensors.front().options().dtype(at::kByte));
   std::vector<torch::Tensor> places;
@@ -24,16 +24,17 @@ void broadcast_together(ProcessGroup& group, const std::vector<torch::Tensor>& t
     places.push_back(flat.narrow(0, offset, static_cast<int64_t>(tensor.nbytes()))
                          .view(tensor.scalar_type())
                          .view(tensor.sizes()));
-    if (group.rank() == 0) places.back().copy_(tensor);
+    if (group.rank() == from) places.back().copy_(tensor);
     offset += static_cast<int64_t>(padded_bytes(tensor));
   }
-  group.broadcast(flat, 0);
-  for (size_t i = 0; group.rank() != 0 && i < tensors.size(); ++i) overwrite(tensors[i], places[i]);
+  group.broadcast(flat, from);
+  for (size_t i = 0; group.rank() != from && i < tensors.size(); ++i)
+    overwrite(tensors[i], places[i]);
 }
 
 }  // namespace
 
-void broadcast_tensors(ProcessGroup& group, const std::vector<torch::Tensor>& tensors) {
+void broadcast_tensors(ProcessGroup& group, const std::vector<torch::Tensor>& tensors, int from) {
   const at::NoGradGuard no_grad;
   std::vector<torch::Tensor> together;
   size_t bytes = 0;
@@ -42,9 +43,9 @@ void broadcast_tensors(ProcessGroup& group, const std::vector<torch::Tensor>& te
     together.push_back(tensor);
     bytes += padded_bytes(tensor);
     if (bytes >= bytes_at_once)
-      broadcast_together(group, std::exchange(together, {}), std::exchange(bytes, 0));
+      broadcast_together(group, std::exchange(together, {}), std::exchange(bytes, 0), from);
   }
-  if (!together.empty()) broadcast_together(group, together, bytes);
+  if (!together.empty()) broadcast_together(group, together, bytes, from);
 }
 
 }  // namespace fulgur::detail

@@ -42,6 +42,8 @@ void C10dGroup::begin_run(std::chrono::duration<double> timeout) {
     throw_job_failure(reason);
   timeout_ = timeout;
   watchdog_.start(timeout);
+  ++runs_;
+  events_.clear();
   barrier();
 }
 
@@ -50,6 +52,21 @@ void C10dGroup::end_run() {
   // Rank 0 takes the store with it, so nobody may leave while a watchdog is still talking to it.
   watchdog_.stop();
   barrier();
+}
+
+std::string C10dGroup::next_key(const std::string& event) {
+  return fmt::format("event {} {} {}", runs_, ++events_[event], event);
+}
+
+void C10dGroup::announce(const std::string& event) { store_->set(next_key(event), "done"); }
+
+void C10dGroup::wait_for(const std::string& event, std::chrono::duration<double> timeout) {
+  try {
+    store_->wait({next_key(event)}, std::chrono::duration_cast<std::chrono::milliseconds>(timeout));
+  } catch (const c10::Error& error) {
+    fail("rank {} waited in vain for rank 0 to write \"{}\": {}", rank(), event,
+         error.what_without_backtrace());
+  }
 }
 
 void C10dGroup::throw_job_failure(const std::string& reason) {

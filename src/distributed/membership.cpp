@@ -49,6 +49,11 @@ C10dGroup* start_or_join(Placement place, std::chrono::duration<double> timeout)
   }
 }
 
+C10dGroup& the_job(const Placement& place, std::chrono::duration<double> timeout) {
+  static C10dGroup* const job = start_or_join(place, timeout);
+  return *job;
+}
+
 }  // namespace
 
 Placement find_placement(int devices) {
@@ -57,13 +62,24 @@ Placement find_placement(int devices) {
   return {.world_size = devices};
 }
 
+void announce_to_ranks(int devices, const std::string& event,
+                       std::chrono::duration<double> timeout) {
+  if (const Placement place = find_placement(devices); place.world_size > 1)
+    the_job(place, timeout).announce(event);
+}
+
+void wait_for_rank_zero(int devices, const std::string& event,
+                        std::chrono::duration<double> timeout) {
+  the_job(find_placement(devices), timeout).wait_for(event, timeout);
+}
+
 Membership::Membership(int devices, std::chrono::duration<double> timeout) {
   const Placement place = find_placement(devices);
   if (place.world_size == 1) return;
   if (job_in_use.exchange(true))
     fail("Trainer: another Trainer of this process is using the job's ranks; run one at a time");
   try {
-    static C10dGroup* const job = start_or_join(place, timeout);
+    C10dGroup* const job = &the_job(place, timeout);
     if (!placement_from_launcher() && job->size() != devices) {
       fail("Trainer: this program has started {} ranks, so devices must be {} or 1, but is {}",
            job->size(), job->size(), devices);

@@ -14,8 +14,8 @@ namespace {
 
 /// Large enough that latency does not matter, small enough to leave while backward goes on.
 constexpr size_t bucket_bytes = size_t{8} << 20U;
-constexpr int64_t start_over_at = 5;
-constexpr int64_t mask_at = 6;
+constexpr int64_t start_over_at = 6;
+constexpr int64_t mask_at = 7;
 
 using GradientHook = torch::autograd::PostAccumulateGradHook;
 
@@ -35,7 +35,7 @@ torch::Tensor as_real(const torch::Tensor& tensor) {
   return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
 }
 
-const void* identity_of(const torch::Tensor& gradient) {
+const void* gradient_identity(const torch::Tensor& gradient) {
   return gradient.defined() ? gradient.unsafeGetTensorImpl() : nullptr;
 }
 
@@ -126,10 +126,12 @@ void Reducer::fill(const Bucket& bucket, double factor) {
   const at::NoGradGuard no_grad;
   for (Member& member : std::span(members_).subspan(bucket.first, bucket.end - bucket.first)) {
     const torch::Tensor& gradient = member.parameter.grad();
-    member.sent = identity_of(gradient);
+    member.sent = gradient_identity(gradient);
     if (gradient.defined()) {
       member.sent_version = gradient._version();
-      member.place.copy_(as_real(gradient.to_dense().resolve_conj())).mul_(factor);
+      at::mul_out(member.place,
+                  as_real(gradient.to_dense().resolve_conj()).to(member.place.scalar_type()),
+                  factor);
     } else {
       member.place.zero_();
     }
@@ -140,14 +142,19 @@ bool Reducer::changed_since_sent() const {
   const size_t sent = buckets_sent_ == 0 ? 0 : buckets_[buckets_sent_ - 1].end;
   return std::ranges::any_of(std::span(members_).first(sent), [](const Member& member) {
     const torch::Tensor& gradient = member.parameter.grad();
-    return identity_of(gradient) != member.sent ||
+    return gradient_identity(gradient) != member.sent ||
            (gradient.defined() && gradient._version() != member.sent_version);
   });
 }
 
 torch::Tensor Reducer::exchange(double factor, const Tally& own) {
-  std::vector<double> extras{own.weight,   own.weighted_loss, own.had_batch,
-                             own.has_more, own.dropped,       changed_since_sent() ? 1.0 : 0.0};
+  std::vector<double> extras{own.weight,
+                             own.weighted_loss,
+                             own.had_batch,
+                             own.has_more,
+                             own.dropped,
+                             own.idle,
+                             changed_since_sent() ? 1.0 : 0.0};
   for (const Member& member : members_) extras.push_back(member.parameter.grad().defined() ? 1 : 0);
   extras_.copy_(at::tensor(extras, at::kDouble));
 
@@ -173,14 +180,15 @@ Tally Reducer::reduce(std::span<const torch::Tensor> parameters, double factor, 
                   .weighted_loss = sums[1],
                   .had_batch = sums[2],
                   .has_more = sums[3],
-                  .dropped = sums[4]};
+                  .dropped = sums[4],
+                  .idle = sums[5]};
   for (int64_t i = 0; const Member& member : members_) {
     if (sums[mask_at + i++] == 0) continue;
     torch::Tensor& gradient = member.parameter.mutable_grad();
     if (!gradient.defined() || gradient.layout() != at::kStrided)
       gradient = at::empty_like(member.parameter);
-    as_real(gradient).copy_(average && all.weight > 0 ? member.place.div_(all.weight)
-                                                      : member.place);
+    torch::Tensor target = as_real(gradient);
+    at::div_out(target, member.place, average && all.weight > 0 ? all.weight : 1);
   }
   return all;
 }

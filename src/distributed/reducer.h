@@ -15,6 +15,7 @@ struct Tally {
   double had_batch = 0;
   double has_more = 0;
   double dropped = 0;
+  double idle = 0;
 };
 
 /// Sums one optimizer's gradients over the ranks, in flat buckets that always leave in the same

@@ -48,7 +48,7 @@ torch::optim::Optimizer& Context::optimizer(size_t index) const {
 }
 
 std::optional<std::chrono::duration<double>> Context::time_left() const {
-  const int64_t batches_done = run_.clock.reading().batches();
+  const int64_t batches_done = run_.clock.batches();
   const int64_t steps_done = run_.global_step - run_.first_step;
   if (run_.stage != Stage::fit || steps_done == 0) return std::nullopt;
 

@@ -1,10 +1,36 @@
 #include "hooks/module_state.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "core/fail.h"
+#include "core/state_tensors.h"
 
 namespace fulgur::detail {
+
+namespace {
+
+State names_on_device(const State& members) {
+  State names;
+  for (const auto& [name, value] : entries(members)) {
+    const auto* tree = std::get_if<Tree>(&value.held);
+    if (tree && !std::ranges::all_of(tree->leaves(), &torch::Tensor::is_cpu)) names.set(name, true);
+  }
+  return names;
+}
+
+State placed_members(const State& saved, const torch::nn::Module& module) {
+  auto members = saved.get<State>("registered");
+  if (!saved.contains("on_device") || module.parameters().empty()) return members;
+  const torch::Device device = module.parameters().front().device();
+  for (const std::string& name : saved.get<State>("on_device").keys()) {
+    members.set(name, members.get<Tree>(name).map(
+                          [&](const torch::Tensor& tensor) { return tensor.to(device); }));
+  }
+  return members;
+}
+
+}  // namespace
 
 NamedModules all_modules(torch::nn::Module& module) {
   NamedModules modules{{"", &module}};
@@ -83,8 +109,11 @@ State ModuleState::save(torch::nn::Module& module) {
     for (const auto& member : registered(*part)) member.save(members);
     State own;
     if (const auto* stateful = dynamic_cast<const Stateful*>(part)) stateful->save_state(own);
-    if (!members.empty() || !own.empty())
-      all.set(name, State{{"registered", members}, {"own", own}});
+    if (members.empty() && own.empty()) continue;
+    State saved{{"registered", members}, {"own", own}};
+    // Files hold no device, and nothing else says where a member belongs that is still undefined.
+    if (const State names = names_on_device(members); !names.empty()) saved.set("on_device", names);
+    all.set(name, saved);
   }
   return all;
 }
@@ -92,13 +121,22 @@ State ModuleState::save(torch::nn::Module& module) {
 void ModuleState::load(torch::nn::Module& module, const State& state) {
   for (const auto& [name, part] : all_modules(module)) {
     if (!state.contains(name)) continue;
-    const auto members = state.get<State>(name).get<State>("registered");
+    const State members = placed_members(state.get<State>(name), module);
     for (const auto& member : registered(*part)) {
       if (members.contains(member.name)) member.load(members);
     }
     const auto own = state.get<State>(name).get<State>("own");
     auto* stateful = dynamic_cast<Stateful*>(part);
     if (stateful && !own.empty()) stateful->load_state(own);
+  }
+}
+
+void ModuleState::rewind(torch::nn::Module& module, const State& state) {
+  load(module, state);
+  for (const auto& [name, part] : all_modules(module)) {
+    auto* stateful = dynamic_cast<Stateful*>(part);
+    if (stateful && (!state.contains(name) || state.get<State>(name).get<State>("own").empty()))
+      detail::rewind(*stateful, {});
   }
 }
 

@@ -39,6 +39,8 @@ class ModuleState {
  public:
   static State save(torch::nn::Module& module);
   static void load(torch::nn::Module& module, const State& state);
+  /// As load, for a state from this process: a part that had none then has none again.
+  static void rewind(torch::nn::Module& module, const State& state);
 
  private:
   static const std::vector<Module::Registered>& registered(const torch::nn::Module& module);

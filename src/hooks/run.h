@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <set>
 #include <stop_token>
 #include <vector>
 
@@ -71,6 +72,7 @@ struct Run {
   BackgroundWriter writer;
   bool wrapped_up = false;  ///< Whether hooks have seen the end of an epoch that is not over.
   bool warned_of_opaque_state = false;
+  std::set<Stage> streams_compared;
 
   RunLimits limits;
   Cursor cursor;
@@ -112,7 +114,8 @@ class ManualDriver {
   virtual ~ManualDriver() = default;
   virtual void backward(const BatchInfo& batch, const torch::Tensor& loss,
                         const BackwardOptions& options, double weight) = 0;
-  virtual void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure) = 0;
+  virtual void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure,
+                              double weight) = 0;
 };
 
 /// What a Step reads from the loop and leaves for it.

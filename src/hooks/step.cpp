@@ -18,6 +18,10 @@ double single_number(std::string_view function, const torch::Tensor& value) {
   return detail::read_number(value);
 }
 
+bool is_on_the_clock(const detail::Run& run) {
+  return run.stage == run.entry && run.visible_metrics == &run.metrics;
+}
+
 detail::ManualDriver& driver(const detail::StepState& state, std::string_view function) {
   if (!state.manual) {
     detail::fail(
@@ -39,12 +43,15 @@ bool Step::verifying() const { return run().verifying; }
 
 void Step::count(std::string_view unit, int64_t amount) {
   detail::require_at_least("Step::count", "the amount", amount, 0);
-  const bool on_the_clock = run().stage == run().entry && run().visible_metrics == &run().metrics;
-  if (on_the_clock) run().clock.count(unit, amount);
+  if (is_on_the_clock(run())) run().clock.count(unit, amount);
 }
 
 void Step::count(std::string_view unit, const torch::Tensor& amount) {
-  count(unit, std::llround(single_number("count", amount)));
+  if (!run().defers_reads || !amount.defined() || amount.numel() != 1) {
+    count(unit, std::llround(single_number("count", amount)));
+  } else if (is_on_the_clock(run())) {
+    run().clock.count_later(unit, amount);
+  }
 }
 
 void Step::set_loss_weight(double weight) {
@@ -72,7 +79,8 @@ void Step::backward(const torch::Tensor& loss, BackwardOptions options) {
 void Step::optimizer_step(size_t optimizer_idx) { optimizer_step(optimizer_idx, nullptr); }
 
 void Step::optimizer_step(size_t optimizer_idx, const std::function<torch::Tensor()>& closure) {
-  driver(state_, "optimizer_step").optimizer_step(optimizer_idx, closure);
+  driver(state_, "optimizer_step")
+      .optimizer_step(optimizer_idx, closure, state_.loss_weight.value_or(batch_size()));
 }
 
 }  // namespace fulgur

@@ -104,9 +104,10 @@ class AutomaticOptimization final : public Optimization {
         {.weight = window.total_weight,
          .weighted_loss = reads_loss ? factor_of(window) * read_number(window.last_loss) : 0,
          .had_batch = end.had_batch ? 1.0 : 0.0,
-         .has_more = end.has_more ? 1.0 : 0.0},
+         .has_more = end.has_more ? 1.0 : 0.0,
+         .idle = end.idle ? 1.0 : 0.0},
         is_mean());
-    end = {.had_batch = all.had_batch > 0, .has_more = all.has_more > 0};
+    end = {.had_batch = all.had_batch > 0, .has_more = all.has_more > 0, .idle = all.idle > 0};
     if (all.weight == 0) return {};
     return at::scalar_tensor(all.weighted_loss / (is_mean() ? all.weight : 1), at::kDouble);
   }

@@ -82,6 +82,7 @@ bool evaluate_loader(Run& run, const Loaders& loaders, const PassPlan& plan,
   const ScopedValue length(run.num_batches, pass->num_batches());
   for (int64_t index = 0;; ++index) {
     const std::optional<SizedBatch> drawn = draw(run, *pass, run.entry != Stage::fit);
+    if (index == 0 && plan.loader_idx == 0) warn_of_twin_streams(run, source, drawn);
     // A rank's share of a small dataset may well be empty.
     const bool must_have_batches =
         !run.group->is_shared() || (source.options().shard && pass->num_batches() == 0);
@@ -93,6 +94,9 @@ bool evaluate_loader(Run& run, const Loaders& loaders, const PassPlan& plan,
                                          .size = drawn->size,
                                          .loader_idx = plan.loader_idx,
                                          .several_loaders = loaders.size() > 1});
+    // Predictions are many, and would fill a GPU.
+    if (kept && run.stage == Stage::predict && !run.device.is_cpu())
+      output = output.map([](const torch::Tensor& tensor) { return tensor.cpu(); });
     if (kept) kept->push_back(std::move(output));
   }
 }

@@ -1,5 +1,7 @@
 #include "loop/fit.h"
 
+#include <bit>
+
 #include "core/fail.h"
 #include "hooks/module_state.h"
 #include "loop/agreement.h"
@@ -50,19 +52,21 @@ void train_batch(Fit& fit, const SizedBatch& drawn, bool closes_window) {
     Output output = std::exchange(fit.batch_outputs[i], {});
     if (run.module.module_options().keep_outputs) fit.kept_outputs[i].push_back(std::move(output));
   }
+  if (closes_window) align_ranks(run, /*is_idle=*/false, end.idle);
   report_batch(run, closes_window && run.global_step % fit.settings.log_every_steps == 0);
 }
 
 /// This rank's data has ended; the window may have batches all the same, here or elsewhere.
 void close_short_window(Fit& fit, int64_t last_batch_size) {
   Run& run = fit.run;
-  WindowEnd end{.had_batch = last_batch_size > 0};
+  WindowEnd end{.had_batch = last_batch_size > 0, .idle = true};
   if (end.had_batch || run.group->is_shared()) fit.optimization->close_window(end);
   run.cursor.out_of_batches = !end.has_more;
   if (!end.had_batch) {
     if (run.cursor.batches == 0) fail_empty(source_of(fit.train), training_plan(fit));
     return;
   }
+  align_ranks(run, /*is_idle=*/true, end.idle);
   run.metrics.weigh(static_cast<double>(last_batch_size));
   if (last_batch_size == 0) ++run.cursor.batches;
   report_batch(run, ++run.global_step % fit.settings.log_every_steps == 0);
@@ -98,6 +102,7 @@ void train_window(Fit& fit) {
   const int64_t batches_before = cursor.batches;
   for (int64_t done = 1, last_batch_size = 0;; ++done) {
     const std::optional<SizedBatch> drawn = draw(run, *fit.pass, /*timed=*/true);
+    if (done == 1) warn_of_twin_streams(run, source_of(fit.train), drawn);
     if (!drawn) {
       close_short_window(fit, last_batch_size);
       break;
@@ -108,7 +113,9 @@ void train_window(Fit& fit) {
     train_batch(fit, *drawn, closes_window);
     if (closes_window) break;
   }
-  share_buffers(run);
+  if (!run.module.module_options().automatic_optimization &&
+      (cursor.out_of_batches || std::has_single_bit(static_cast<uint64_t>(run.global_step))))
+    check_same_weights(run);
 
   if (cursor.out_of_batches) {
     fit.pass.reset();
@@ -127,7 +134,7 @@ void validate(Fit& fit) {
     // A cancelled validation is taken back, so that a resumed run makes it once, whole.
     const State before = run.stop_token.stop_possible() ? capture_hooks(run).clone() : State();
     if (!evaluate(run, Stage::validate, fit.validation, fit.settings.val_limit).finished) {
-      if (!before.empty()) restore_hooks(run, before);
+      if (!before.empty()) rewind_hooks(run, before);
       return;
     }
     run.cursor.validated_at = run.global_step;

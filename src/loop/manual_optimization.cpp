@@ -1,5 +1,7 @@
 #include <ATen/ops/zeros.h>
 
+#include <set>
+
 #include "core/fail.h"
 #include "loop/autocast.h"
 #include "loop/optimization.h"
@@ -39,18 +41,22 @@ class ManualOptimization final : public Optimization, private ManualDriver {
   double announce(std::optional<int64_t> own, double weight, WindowEnd& end) {
     const int64_t calls = backward_call(std::max<size_t>(run_.optimizers.size(), 1));
     while (true) {
-      const torch::Tensor votes = at::zeros(calls + 2, at::kDouble);
+      const torch::Tensor votes = at::zeros(calls + 3, at::kDouble);
       auto* counts = votes.mutable_data_ptr<double>();
       if (own) counts[*own] = weight;
       counts[calls] = end.had_batch ? 1 : 0;
       counts[calls + 1] = end.has_more ? 1 : 0;
+      counts[calls + 2] = end.idle ? 1 : 0;
       run_.group->all_reduce(votes, Combine::sum);
 
       const int64_t first =
           std::find_if(counts, counts + calls, [](double count) { return count > 0; }) - counts;
-      if (first == calls) end = {.had_batch = counts[calls] > 0, .has_more = counts[calls + 1] > 0};
+      if (first == calls)
+        end = {.had_batch = counts[calls] > 0,
+               .has_more = counts[calls + 1] > 0,
+               .idle = counts[calls + 2] > 0};
       if (first == calls || first == own) return counts[first];
-      if (first % 2 == 1) apply(first / 2);
+      if (first % 2 == 1) apply(first / 2, /*weight=*/0);
     }
   }
 
@@ -59,6 +65,7 @@ class ManualOptimization final : public Optimization, private ManualDriver {
     const size_t index = options.optimizer.value_or(0);
     std::optional<Parameters> only;
     if (options.optimizer) only = run_.optimizer(index).parameters();
+    scaled_.insert(index);
     if (weight == 0) return;
     check_loss("Step::backward", loss);
     const WorkClock::Scope in_hooks(run_.clock, Phase::hooks);
@@ -72,7 +79,8 @@ class ManualOptimization final : public Optimization, private ManualDriver {
                            {.scale = scale, .only = only, .retain_graph = options.retain_graph});
   }
 
-  void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure) override {
+  void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure,
+                      double weight) override {
     run_.optimizer(index);
     if (closure && run_.group->is_shared()) {
       fail(
@@ -82,14 +90,22 @@ class ManualOptimization final : public Optimization, private ManualDriver {
     const torch::Tensor loss = closure ? closure() : torch::Tensor();
     const Autocast in_full_precision(run_, false);
     if (WindowEnd unused; run_.group->is_shared()) announce(step_call(index), 1, unused);
-    apply(index, loss, closure);
+    apply(index, weight, loss, closure);
   }
 
-  void apply(size_t index, const torch::Tensor& loss = {},
+  void apply(size_t index, double weight, const torch::Tensor& loss = {},
              const ManagedOptimizer::Closure& closure = nullptr) {
     const WorkClock::Scope optimizing(run_.clock, Phase::optimizer);
     ManagedOptimizer& optimizer = run_.optimizer(index);
-    if (run_.group->is_shared()) share_gradients(index, 1, {}, /*average=*/false);
+    // Gradients from loss.backward(), or set by hand, lack the factors that Step::backward applies.
+    const bool by_hand = !scaled_.contains(index);
+    if (by_hand && optimizer.loss_scale())
+      divide_gradients(optimizer.parameters(), 1 / optimizer.loss_scale()->factor);
+    if (run_.group->is_shared()) {
+      const bool weighs = by_hand && is_mean() && weight > 0;
+      share_gradients(index, weighs ? weight : 1, {.weight = weighs ? weight : 0},
+                      /*average=*/true);
+    }
     if (prepare_gradients(index)) {
       if (closure) {
         step(index, loss, [&] {
@@ -103,6 +119,8 @@ class ManualOptimization final : public Optimization, private ManualDriver {
     zero_grad(index);
     optimizer.advance(Interval::step);
   }
+
+  std::set<size_t> scaled_;  ///< The optimizers whose gradients come from Step::backward.
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ namespace fulgur::detail {
 struct WindowEnd {
   bool had_batch = false;
   bool has_more = false;
+  bool idle = false;  ///< Closed without a batch in hand, so no batch hook runs around the step.
 };
 
 /// Turns the batches of one accumulation window into optimizer steps.

@@ -6,6 +6,7 @@
 #include "core/random.h"
 #include "hooks/module_state.h"
 #include "loop/agreement.h"
+#include "loop/notify.h"
 #include "loop/saving.h"
 
 namespace fulgur::detail {
@@ -96,7 +97,9 @@ void restore_streams(Fit& fit, const State& saved) {
   fit.read_ahead = source_of(fit.train).load(saved.get<State>("train"), plan);
   for (size_t i = 0; i < fit.validation.size(); ++i) {
     const std::string name = fmt::format("validation {}", i);
-    if (saved.contains(name)) source_of(fit.validation[i]).load(saved.get<State>(name), {});
+    if (saved.contains(name))
+      source_of(fit.validation[i])
+          .load(saved.get<State>(name), plan_for(fit.run, Stage::validate, Limit::all()));
   }
 }
 
@@ -159,6 +162,14 @@ State saved_data_state(const Run& run, const CheckpointFile& file) {
 }
 
 void restore(Run& run, const CheckpointFile& file) {
+  constexpr const char* averaging = "fulgur::WeightAveraging#0";
+  if (file.read("callbacks").contains(averaging) && !named_callbacks(run).contains(averaging) &&
+      run.group->rank() == 0) {
+    warn(
+        "\"{}\" was validated with averaged weights, but this Trainer uses the unaveraged ones; "
+        "add a WeightAveraging to it",
+        file.path().string());
+  }
   restore_model(run, file, [&] {
     restore_hooks(run, {{"module", file.read("module")}, {"callbacks", file.read("callbacks")}});
   });

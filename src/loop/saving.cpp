@@ -2,6 +2,8 @@
 
 #include <ATen/Parallel.h>
 
+#include <unordered_set>
+
 #include "checkpoint/bytes.h"
 #include "checkpoint/weights.h"
 #include "core/fail.h"
@@ -70,8 +72,10 @@ State capture_rank(Fit& fit) {
   // Under manual optimization, the user may be in the middle of accumulating.
   State gradients;
   if (!run.module.module_options().automatic_optimization) {
+    std::unordered_set<const void*> seen;
     for (const auto& named : run.module.named_parameters()) {
-      if (named.value().grad().defined()) gradients.set(named.key(), named.value().grad());
+      if (named.value().grad().defined() && seen.insert(named.value().unsafeGetTensorImpl()).second)
+        gradients.set(named.key(), named.value().grad());
     }
   }
   return {{"random", random},
@@ -146,6 +150,13 @@ void restore_hooks(Run& run, const State& state) {
     if (saved.contains(name) && !saved.get<State>(name).empty())
       callback->load_state(saved.get<State>(name));
   }
+}
+
+void rewind_hooks(Run& run, const State& state) {
+  ModuleState::rewind(run.module, state.get<State>("module"));
+  const auto saved = state.get<State>("callbacks");
+  for (const auto& [name, callback] : named_callbacks(run))
+    rewind(*callback, saved.get<State>(name));
 }
 
 State capture_weights(const Module& module) {

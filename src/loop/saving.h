@@ -30,6 +30,8 @@ std::map<std::string, Hooks*> named_callbacks(const Run& run);
 /// The sections "module" and "callbacks".
 State capture_hooks(const Run& run);
 void restore_hooks(Run& run, const State& state);
+/// The same for a state that was captured in this run.
+void rewind_hooks(Run& run, const State& state);
 
 /// All that evaluation needs: a weights-only checkpoint.
 State capture_model(const Run& run);

@@ -6,8 +6,8 @@
 
 namespace fulgur::detail {
 
-/// How long the thing lasts that a value was logged about.
-enum class Span : uint8_t { batch, epoch, run };
+/// How long the thing lasts that a value was logged about. Checkpoints store the numbers.
+enum class Span : uint8_t { batch = 0, epoch = 1, run = 2 };
 
 /// Where a value is logged from.
 struct LogSite {

@@ -5,6 +5,8 @@
 #include "core/fail.h"
 #include "core/tensors.h"
 #include "core/text.h"
+#include "metrics/metric_objects.h"
+#include "metrics/stored_enum.h"
 
 namespace fulgur {
 
@@ -69,10 +71,8 @@ Totals Totals::load(const State& state) {
   Totals totals;
   for (const std::string& name : state.keys()) {
     const auto saved = state.get<State>(name);
-    const auto how = saved.get<int>("merge");
-    if (how < 0 || how > static_cast<int>(Merge::concatenate))
-      fail("Metric: the saved total \"{}\" has the unknown Merge {}", name, how);
-    totals.add(name, saved.get<torch::Tensor>("total").clone(), static_cast<Merge>(how));
+    totals.add(name, saved.get<torch::Tensor>("total").clone(),
+               enum_in(saved, "merge", Merge::concatenate));
   }
   return totals;
 }
@@ -88,6 +88,7 @@ torch::Tensor Metric::compute() const {
   const auto logged = link_.logged.lock();
   detail::Totals totals = logged ? *logged : detail::Totals();
   totals.add(unlogged_);
+  if (totals.empty()) totals = detail::MetricObjects::unclaimed_totals(*this).value_or(totals);
   if (totals.empty()) {
     detail::fail("{}::compute: there was no update since the last reset; call update first",
                  detail::type_name(typeid(*this)));

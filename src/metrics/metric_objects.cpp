@@ -1,11 +1,24 @@
 #include "metrics/metric_objects.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/fail.h"
+#include "core/text.h"
 #include "metrics/metric_store.h"
 
 namespace fulgur::detail {
+
+namespace {
+
+/// A value about the run replaces the one before it, and is not reduced again.
+LogSite lasting(LogSite site) {
+  return {.stage = site.stage, .span = Span::run, .loader = site.loader};
+}
+
+}  // namespace
+
+thread_local std::weak_ptr<const std::vector<MetricObjects::Entry>> MetricObjects::unclaimed_here_;
 
 std::optional<double> MetricObjects::value_of(const Metric& metric, const Totals& totals) {
   if (totals.empty()) return std::nullopt;
@@ -52,6 +65,7 @@ void MetricObjects::log(std::string_view name, Metric& metric, const LogOptions&
       entry.own->add(taken.updates);
     taken.entries.push_back(&entry);
     if (!metric.link_.self) metric.link_.self = std::make_shared<Metric*>(&metric);
+    if (entry.type.empty()) entry.type = type_name(typeid(metric));
     entry.metric = metric.link_.self;
     metric.link_.logged = entry.own;
   }
@@ -72,8 +86,7 @@ void MetricObjects::log(std::string_view name, Metric& metric, const LogOptions&
 }
 
 void MetricObjects::publish(const Entry& entry, double value) {
-  // A value about the run replaces the one before it, and is not reduced again.
-  const LogSite site{.stage = entry.site.stage, .span = Span::run, .loader = entry.site.loader};
+  const LogSite site = lasting(entry.site);
   const bool forked = entry.options.on_step == true;
   store_.log(forked ? entry.name + "_epoch" : entry.name, value,
              {.logger = entry.options.logger, .prog_bar = entry.options.prog_bar}, site);
@@ -83,17 +96,59 @@ void MetricObjects::publish(const Entry& entry, double value) {
 void MetricObjects::publish(Stage stage, Span span, const Gather& gather) {
   for (Entry* entry : total_up(stage, span, gather)) {
     entry->is_published = true;
-    if (Metric* metric = metric_of(*entry)) metric->link_.logged = entry->of_all_ranks;
+    if (Metric* metric = metric_of(*entry)) {
+      metric->link_.logged = entry->of_all_ranks;
+    } else {
+      if (!unclaimed_) unclaimed_here_ = unclaimed_ = std::make_shared<std::vector<Entry>>();
+      unclaimed_->push_back(*entry);
+    }
     if (entry->value) publish(*entry, *entry->value);
   }
+  std::erase_if(expiring_, [&](const auto& keyed) {
+    const auto& [key, old] = keyed;
+    if (old.site.stage != stage) return false;
+    if (const auto now = entries_.find(key); now == entries_.end() || !now->second.value) {
+      store_.withdraw(old.name, lasting(old.site));
+      if (old.options.on_step == true) store_.withdraw(old.name + "_epoch", lasting(old.site));
+    }
+    return true;
+  });
+}
+
+std::optional<Totals> MetricObjects::unclaimed_totals(const Metric& metric) {
+  const auto unclaimed = unclaimed_here_.lock();
+  if (!unclaimed) return std::nullopt;
+  const Entry* found = nullptr;
+  for (const Entry& entry : *unclaimed) {
+    if (entry.type != type_name(typeid(metric))) continue;
+    // Metrics of one type with other options give other values.
+    const std::optional<double> value = value_of(metric, *entry.of_all_ranks);
+    if (value != entry.value &&
+        !(value && entry.value && std::isnan(*value) && std::isnan(*entry.value)))
+      continue;
+    if (found && !metric.value(found->of_all_ranks->values())
+                      .equal(metric.value(entry.of_all_ranks->values()))) {
+      fail(
+          "{}::compute: this process has not logged it in this epoch, and it could be \"{}\" or "
+          "\"{}\"; read metrics() instead",
+          entry.type, found->name, entry.name);
+    }
+    found = &entry;
+  }
+  return found ? std::optional(*found->of_all_ranks) : std::nullopt;
 }
 
 void MetricObjects::begin_epoch(Stage stage) {
   taken_.clear();
+  for (const auto& [key, entry] : entries_) {
+    if (entry.site.stage == stage && entry.site.span == Span::batch && entry.value)
+      expiring_[key] = {.name = entry.name, .site = entry.site, .options = entry.options};
+  }
   std::erase_if(entries_, [&](const auto& keyed) { return keyed.second.site.stage == stage; });
 }
 
 void MetricObjects::release() {
+  unclaimed_.reset();
   taken_.clear();
   for (auto& [key, entry] : entries_) {
     if (!entry.is_published && entry.site.span == Span::batch) continue;

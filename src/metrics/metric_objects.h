@@ -29,6 +29,10 @@ class MetricObjects {
   /// Publishes values over all ranks, and lets the metrics' compute() see them until release().
   void publish(Stage stage, Span span, const Gather& gather);
   void release();
+  /// For a metric that this process has not logged in the epoch that is ending, as after a resume
+  /// or on a rank without a batch: the totals that are its own, if those can be told from the
+  /// others.
+  static std::optional<Totals> unclaimed_totals(const Metric& metric);
 
   Snapshot snapshot() const;
   void rewind(const Snapshot& snapshot);
@@ -44,6 +48,7 @@ class MetricObjects {
     std::string name;
     LogSite site;
     LogOptions options;
+    std::string type{};
     std::shared_ptr<Totals> own = std::make_shared<Totals>();
     std::shared_ptr<Totals> of_all_ranks{};
     std::optional<std::weak_ptr<Metric*>> metric{};  ///< Unset until this process logs it.
@@ -69,6 +74,9 @@ class MetricObjects {
   MetricStore& store_;
   std::map<std::string, Entry> entries_;
   std::map<const Metric*, Taken> taken_;
+  std::map<std::string, Entry> expiring_;  ///< Of the epoch before, with values that still stand.
+  std::shared_ptr<std::vector<Entry>> unclaimed_;
+  static thread_local std::weak_ptr<const std::vector<Entry>> unclaimed_here_;
 };
 
 }  // namespace fulgur::detail

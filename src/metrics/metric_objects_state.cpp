@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "metrics/metric_objects.h"
+#include "metrics/stored_enum.h"
 
 namespace fulgur::detail {
 
@@ -9,6 +10,7 @@ State MetricObjects::describe(Stage stage, Span span) const {
   for (const auto& [key, entry] : entries_) {
     if (entry.site.stage != stage || entry.site.span != span || entry.own->empty()) continue;
     State one{{"name", entry.name},
+              {"type", entry.type},
               {"stage", static_cast<int>(stage)},
               {"span", static_cast<int>(span)},
               {"loader", entry.site.loader},
@@ -23,13 +25,14 @@ State MetricObjects::describe(Stage stage, Span span) const {
 }
 
 MetricObjects::Entry& MetricObjects::entry_like(const State& saved) {
-  Entry& entry = entry_for(saved.get<std::string>("name"),
-                           {.stage = static_cast<Stage>(saved.get<int>("stage")),
-                            .span = static_cast<Span>(saved.get<int>("span")),
-                            .loader = saved.get<int64_t>("loader")});
+  Entry& entry =
+      entry_for(saved.get<std::string>("name"), {.stage = enum_in(saved, "stage", Stage::predict),
+                                                 .span = enum_in(saved, "span", Span::run),
+                                                 .loader = saved.get<int64_t>("loader")});
   entry.options = {.logger = saved.get<bool>("logger"),
                    .on_step = saved.get<bool>("on_step"),
                    .prog_bar = saved.get<bool>("prog_bar")};
+  if (saved.contains("type")) entry.type = saved.get<std::string>("type");
   if (saved.contains("value")) entry.value = saved.get<double>("value");
   return entry;
 }

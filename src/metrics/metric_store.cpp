@@ -127,6 +127,14 @@ void MetricStore::end_epoch(Stage stage) {
   }
 }
 
+void MetricStore::withdraw(std::string_view name, LogSite site) {
+  const std::scoped_lock lock(mutex_);
+  for (auto [at, end] = by_name_.equal_range(name); at != end; ++at) {
+    Slot* slot = at->second->epoch_slot;
+    if (at->second->site == site && slot->stage == site.stage && !slot->from_step) *slot = {};
+  }
+}
+
 std::vector<Reduction> MetricStore::sums() const {
   std::vector<Reduction> sums;
   sums.reserve(series_.size());

@@ -44,6 +44,9 @@ class MetricStore {
   /// The same for the sums in all these saved stores together. This one's sums stay its own.
   void end_epoch(Stage stage, const std::vector<State>& ranks);
 
+  /// Takes back a value about the run.
+  void withdraw(std::string_view name, LogSite site);
+
   /// The running sums, which rewind() puts back when a window is dropped.
   std::vector<Reduction> sums() const;
   void rewind(const std::vector<Reduction>& sums);

@@ -1,19 +1,8 @@
 #include "core/fail.h"
 #include "metrics/metric_store.h"
+#include "metrics/stored_enum.h"
 
 namespace fulgur::detail {
-
-namespace {
-
-template <class Enum>
-Enum enum_in(const State& state, std::string_view name, Enum highest) {
-  const auto value = state.get<int64_t>(name);
-  if (value < 0 || value > static_cast<int64_t>(highest))
-    fail("a metric has the unknown {} {}", name, value);
-  return static_cast<Enum>(value);
-}
-
-}  // namespace
 
 State MetricStore::save() const {
   State values;

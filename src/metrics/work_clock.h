@@ -1,10 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
 
+#include "fulgur/core/tree.h"
 #include "fulgur/metrics/throughput.h"
 #include "metrics/profile.h"
 
@@ -28,10 +30,13 @@ class WorkClock {
   };
 
   void count(std::string_view unit, int64_t amount);
+  /// For a tensor on a GPU, which is not read until the clock is.
+  void count_later(std::string_view unit, const torch::Tensor& amount);
   /// Adds a batch and brings reading() up to date.
   void finish_batch(int64_t samples);
   /// Changes only in finish_batch, so that every hook and the progress bar see the same numbers.
-  const Throughput& reading() const { return reading_; }
+  const Throughput& reading() const;
+  int64_t batches() const { return reading_.batches(); }
 
   void start_profile() { profile_ = std::make_unique<Profile>(); }
   /// Null unless the run is profiled.
@@ -40,8 +45,13 @@ class WorkClock {
  private:
   std::optional<Phase> switch_to(std::optional<Phase> phase);
 
-  Throughput running_;
-  Throughput reading_;
+  using Unread = std::map<std::string, torch::Tensor, std::less<>>;
+  static void add(Throughput& to, std::string_view unit, int64_t amount);
+
+  mutable Throughput running_;
+  mutable Throughput reading_;
+  Unread unread_in_batch_;
+  mutable Unread unread_;
   std::optional<Phase> phase_;
   std::unique_ptr<Profile> profile_;
   std::chrono::steady_clock::time_point since_;

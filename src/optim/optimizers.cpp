@@ -1,5 +1,7 @@
 #include "fulgur/optim/optimizers.h"
 
+#include <unordered_map>
+
 #include "core/fail.h"
 
 namespace fulgur {
@@ -9,6 +11,24 @@ namespace {
 double checked_bound(std::string_view function, double bound) {
   if (!(bound > 0)) detail::fail("{}: the bound must be above 0, but is {}", function, bound);
   return bound;
+}
+
+/// Unlike Python's, LibTorch's parameters() names a tied weight once for each use, so it would be
+/// scaled, clipped and stepped that often. Returns how many there are.
+size_t list_each_parameter_once(torch::optim::Optimizer& optimizer) {
+  std::unordered_map<const void*, size_t> group_of;
+  for (size_t index = 0; auto& group : optimizer.param_groups()) {
+    std::erase_if(group.params(), [&](const torch::Tensor& parameter) {
+      const auto [first, is_new] = group_of.emplace(parameter.unsafeGetTensorImpl(), index);
+      if (first->second != index)
+        detail::fail(
+            "Optimizers::add: a parameter is in both group {} and group {}; choose one for it",
+            first->second, index);
+      return !is_new;
+    });
+    ++index;
+  }
+  return group_of.size();
 }
 
 }  // namespace
@@ -36,9 +56,7 @@ Optimizers::Optimizers(std::function<int64_t()> estimate_steps)
 
 Optimizers::Entry& Optimizers::add(std::shared_ptr<torch::optim::Optimizer> optimizer) {
   if (!optimizer) detail::fail("Optimizers::add: the optimizer is a null pointer");
-  size_t num_parameters = 0;
-  for (const auto& group : optimizer->param_groups()) num_parameters += group.params().size();
-  if (num_parameters == 0) {
+  if (list_each_parameter_once(*optimizer) == 0) {
     detail::fail(
         "Optimizers::add: the optimizer has no parameters; register layers with register_module "
         "and tensors with register_parameter");

@@ -29,6 +29,7 @@ void with_data(const Session& session, Run& run, DataModule& data,
                const std::optional<CheckpointFile>& checkpoint, const std::function<void()>& work) {
   const Stage stage = run.entry;
   run.data = &data;
+  set_rank(data, run.group->rank(), run.group->size());
   if (session.hardware().placement.local_rank == 0) data.prepare_data();
   run.group->barrier();
   data.setup(stage);
@@ -67,12 +68,30 @@ void with_run(Session& session, Module& module, Stage entry, const RunOptions& o
     const Session::ActiveRun active(session, module, entry, options, membership.group());
     work(active.run());
     membership.leave();
+  } catch (const c10::Error& error) {
+    membership.group().report_failure(error.what_without_backtrace());
+    throw;
   } catch (const std::exception& error) {
     membership.group().report_failure(error.what());
     throw;
   } catch (...) {
     membership.group().report_failure("an exception of unknown type");
     throw;
+  }
+}
+
+/// Settings that were too coarse for so short a run would otherwise go unnoticed.
+void mention_what_never_came(const Session& session, const Fit& fit, StopReason reason) {
+  const Run& run = fit.run;
+  const bool reached_limit = reason == StopReason::max_epochs || reason == StopReason::max_steps;
+  if (!reached_limit || run.global_step == 0 || run.group->rank() != 0) return;
+  if (run.validates && run.cursor.validated_at < 0) {
+    warn("fit: it ended before any validation was due; lower {}",
+         fit.settings.validate_every_steps ? "val_check_interval" : "check_val_every_n_epoch");
+  }
+  if (session.options().enable_progress_bar && !run.loggers.empty() &&
+      run.global_step < fit.settings.log_every_steps) {
+    inform("Loggers got no step values, as log_every_n_steps is {}", fit.settings.log_every_steps);
   }
 }
 
@@ -87,6 +106,7 @@ StopReason fit_with_hooks(Session& session, Fit& fit, std::optional<SignalScope>
   if (session.options().handle_signals) fit.signals = &signals.emplace();
   fit.at_last_safe_point = [&] { session.finished_fit() = FinishedFit(fit); };
   const StopReason reason = train(fit);
+  mention_what_never_came(session, fit, reason);
   notify(run, &Hooks::on_fit_end, {run, Span::run});
   save_if_requested(fit);
   if (signals && signals->pending() != 0) run.group->expect_deaths();
@@ -155,6 +175,9 @@ EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, D
       place_module(module, run.device, trainer);
       if (checkpoint) {
         restore(run, *checkpoint);
+        if (trainer.enable_progress_bar && run.group->rank() == 0 &&
+            checkpoint->path() != options.ckpt_path)
+          inform("Loaded {}", checkpoint->path().string());
         // The last fit's optimizers no longer go with these weights.
         session.finished_fit() = {};
       }
@@ -164,7 +187,9 @@ EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, D
       const Loaders loaders = loaders_for(data, stage);
       with_lifecycle(run, set_up, [&] {
         if (limit.is_zero()) return;
+        separate_random_streams(run);
         Evaluated evaluated = evaluate(run, stage, loaders, limit);
+        rejoin_random_streams(run);
         if (stage == Stage::predict) result.predictions = std::move(evaluated.outputs.front());
         if (stage == Stage::predict && options.gather_predictions)
           result.predictions = gather_predictions(run, std::move(result.predictions));

@@ -7,7 +7,9 @@
 #include "core/fail.h"
 #include "core/state_tensors.h"
 #include "core/tensors.h"
+#include "distributed/membership.h"
 #include "fulgur/callbacks/model_summary.h"
+#include "fulgur/callbacks/prediction_writer.h"
 #include "fulgur/loggers/csv_logger.h"
 #include "loop/saving.h"
 #include "trainer/fast_dev_run.h"
@@ -89,20 +91,24 @@ void Session::save_checkpoint(Module& module, const std::filesystem::path& path)
         "save_checkpoint: this Trainer is in the middle of a run; call request_checkpoint in a "
         "hook");
   if (!path.has_filename()) fail("save_checkpoint: \"{}\" names no file", path.string());
-  if (hardware_.placement.rank != 0) return;
+  if (hardware_.placement.rank != 0) {
+    wait_for_rank_zero(hardware_.processes, path.string(), options_.distributed_timeout);
+    return;
+  }
   const std::optional<State> whole = finished_fit_.state_with(module);
   const State state =
       whole ? *whole : capture_model(Run(module, Stage::predict, options_.default_root_dir));
   if (holds_opaque(state)) warn_of_opaque_state();
   write_checkpoint(path, state, whole ? fit_folder_.value_or("") : "");
+  announce_to_ranks(hardware_.processes, path.string(), options_.distributed_timeout);
 }
 
 void Session::reset_callbacks() {
   for (auto& [callback, initial_state] : callbacks_) {
     if (!initial_state) {
       initial_state = state_of(*callback).clone();
-    } else if (!initial_state->empty()) {
-      callback->load_state(initial_state->clone());
+    } else {
+      rewind(*callback, initial_state->clone());
     }
   }
 }
@@ -152,8 +158,9 @@ void Session::ActiveRun::wire() {
   run.writes_files = options.fast_dev_run != FastDevRun::only;
   for (const auto& added : session_.callbacks_) {
     Callback* callback = added.callback.get();
-    if (run.writes_files || !dynamic_cast<ModelCheckpoint*>(callback))
-      run.hooks.push_back(callback);
+    const bool only_writes =
+        dynamic_cast<ModelCheckpoint*>(callback) || dynamic_cast<PredictionWriter*>(callback);
+    if (run.writes_files || !only_writes) run.hooks.push_back(callback);
   }
   if (run.writes_files && writes) {
     for (const auto& logger : session_.loggers_) run.loggers.push_back(logger.get());

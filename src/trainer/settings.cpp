@@ -14,7 +14,10 @@ void at_least(std::string_view option, T value, int least) {
 void check_range(std::string_view unit, int64_t least, std::optional<int64_t> most) {
   at_least(fmt::format("min_{}", unit), least, 0);
   if (most && *most < 0) {
-    fail("Trainer: max_{} must be at least 0, but is {}; leave it unset for no limit", unit, *most);
+    fail(
+        "Trainer: max_{} must be at least 0, but is {}; there is no value for no limit, so leave "
+        "it unset or give a large one",
+        unit, *most);
   }
   if (most && least > *most) {
     fail("Trainer: min_{0} is {1}, above max_{0} of {2}; change one", unit, least, *most);

@@ -59,7 +59,8 @@ class PlayedDriver final : public ManualDriver {
     });
   }
 
-  void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure) override {
+  void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure,
+                      double /*weight*/) override {
     ManagedOptimizer& optimizer = run_.optimizer(index);
     if (closure) closure();
     if (player_.on_step) player_.on_step(index, loss_);
@@ -94,7 +95,7 @@ Output play(Run& run, const BatchInfo& batch, const Player& player) {
     output = result.output;
     if (!result.loss.defined() || result.weight == 0) continue;
     driver.backward(batch, result.loss, {}, 1);
-    driver.optimizer_step(i, nullptr);
+    driver.optimizer_step(i, nullptr, /*weight=*/1);
   }
   return output;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "core/state_tensors.h"
 #include "core/tensors.h"
 #include "loop/lifecycle.h"
 
@@ -29,13 +30,9 @@ bool same_bits(const torch::Tensor& tensor, const torch::Tensor& copy) {
 
 std::vector<torch::Tensor> tensors_in(const State& state) {
   std::vector<torch::Tensor> tensors;
-  for (const auto& [name, value] : entries(state)) {
-    if (const auto* tree = std::get_if<Tree>(&value.held)) {
-      std::ranges::copy(tree->leaves(), std::back_inserter(tensors));
-    } else if (const auto* nested = std::get_if<std::shared_ptr<const State>>(&value.held)) {
-      std::ranges::copy(tensors_in(**nested), std::back_inserter(tensors));
-    }
-  }
+  for_each_tree(state, [&](const Tree& tree) {
+    std::ranges::copy(tree.leaves(), std::back_inserter(tensors));
+  });
   return tensors;
 }
 
@@ -98,7 +95,7 @@ void Snapshot::rewind() {
     restore(kept);
     if (kept.was_leaf) kept.tensor.mutable_grad().reset();
   }
-  ModuleState::load(module_, state_);
+  ModuleState::rewind(module_, state_);
   random_.rewind();
 }
 

@@ -92,4 +92,28 @@ TEST(ModelSummary, CountsTiedAndFrozenParameters) {
             "  again    Linear   train          40");
 }
 
+TEST(EarlyStopping, RemembersAStopThatMinEpochsHeldBack) {
+  const Messages silenced;
+  const TempDir folder;
+  const auto epochs = [&](std::optional<int64_t> max_steps, int patience) {
+    Model model;
+    model.evaluation = [](const Batch&, Step& step) {
+      step.log("score", step.current_epoch() < 3 ? 5 : -step.current_epoch());
+      return Output();
+    };
+    Trainer trainer(quiet({.default_root_dir = folder.path(),
+                           .max_epochs = 9,
+                           .max_steps = max_steps,
+                           .min_epochs = 6}));
+    trainer.add_callback(EarlyStopping({.monitor = "score", .patience = patience}));
+    trainer.add_callback(ModelCheckpoint());
+    return trainer
+        .fit(model, regression_loader(2, {}), regression_loader(1, {}), {.ckpt_path = "last"})
+        .epochs();
+  };
+  EXPECT_EQ(epochs(10, 2), 5);
+  EXPECT_EQ(epochs({}, 2), 6);
+  EXPECT_EQ(epochs({}, 3), 9);
+}
+
 }  // namespace

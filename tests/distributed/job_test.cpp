@@ -81,6 +81,12 @@ TEST_F(Jobs, EndWithTheNameOfARankThatThrows) {
   }
 }
 
+TEST_F(Jobs, EndWhenAManualStepBypassesTheExchange) {
+  const Ended ended = start({{"manual", 1}, {"bypass", 1}});
+  EXPECT_EQ(ended.exit_code, 1);
+  EXPECT_THAT(ended.err, Mentions("the ranks' weights differ", "Step::optimizer_step"));
+}
+
 TEST_F(Jobs, EndWithTheNameOfARankThatIsKilled) {
   for (const int rank : {0, 1}) {
     Child child(

@@ -71,6 +71,21 @@ TEST(Precision, TheScalerSavesSmallGradientsAndSkipsOverflows) {
   }
 }
 
+TEST(Precision, TheScalerLeavesGradientsFromLibTorchsOwnBackwardWhole) {
+  const auto train = [](Precision precision) {
+    Model model({.automatic_optimization = false});
+    model.training = [&](const Batch& batch, Step& step) {
+      model.loss(batch).backward();
+      step.optimizer_step();
+      return Output();
+    };
+    Trainer(quiet({.max_steps = 3, .precision = precision}))
+        .fit(model, regression_loader(8, {.batch_size = 8}));
+    return weights_of(model);
+  };
+  EXPECT_LT(distance(train(Precision::float16_mixed), train(Precision::float32)), 5e-3);
+}
+
 TEST(Precision, TheScalerResumesToTheSameBits) {
   const TempDir whole;
   const TempDir stopped;
@@ -99,6 +114,21 @@ TEST_F(DeferredReads, ChangeNoResult) {
   EXPECT_EQ(outcome, run({.root = direct.path(), .settings = settings}));
   const fs::path csv = "fulgur_logs/version_0/metrics.csv";
   EXPECT_EQ(read_file(deferred.path() / csv), read_file(direct.path() / csv));
+}
+
+TEST_F(DeferredReads, CountTensorsOnceTheirBatchIsDone) {
+  Model model;
+  model.training = [&](const Batch& batch, Step& step) {
+    step.count("tokens", torch::tensor(3));
+    step.count("tokens", 2);
+    const Throughput so_far = step.throughput();
+    if (step.global_step() == 2)
+      EXPECT_NEAR(so_far.per_second("tokens") * so_far.seconds(), 10, 1e-6);
+    return model.loss(batch);
+  };
+  const Throughput all =
+      Trainer(quiet({.max_steps = 4})).fit(model, regression_loader(9, {})).throughput();
+  EXPECT_NEAR(all.per_second("tokens") * all.seconds(), 20, 1e-6);
 }
 
 TEST_F(DeferredReads, ReportANaNLateButKeepItFromTheWeights) {

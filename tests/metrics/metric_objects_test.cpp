@@ -115,6 +115,48 @@ TEST(MetricObjects, ResumeInsideAnEpochAndJustBeforeItsEnd) {
   }
 }
 
+TEST(MetricObjects, ComputeTheEpochsValueThoughAResumeLeftNoBatchOfIt) {
+  struct TwoErrors : Model {
+    TwoErrors() {
+      training = [this](const Batch& batch, Step& step) {
+        auto [x, y] = batch.tensors<2>();
+        squared.update(forward(x), y);
+        absolute.update(forward(x), y);
+        step.log("squared", squared);
+        step.log("absolute", absolute);
+        if (step.is_last_batch()) step.request_checkpoint(folder / "a");
+        return loss(batch);
+      };
+      epoch_end = [this](EpochEnd&) {
+        computed = {squared.compute().item<double>(), absolute.compute().item<double>()};
+      };
+    }
+    MeanSquaredError squared;
+    MeanAbsoluteError absolute;
+    std::filesystem::path folder;
+    std::vector<double> computed;
+  } first, second;
+  const TempDir folder;
+  const Messages silenced;
+  first.folder = folder.path();
+  const DataLoader train = regression_loader(10, {.batch_size = 4});
+  Trainer(quiet({.max_epochs = 1})).fit(first, train);
+  Trainer(quiet({.max_epochs = 1})).fit(second, train, {.ckpt_path = folder.path() / "a"});
+  EXPECT_THAT(second.computed, ElementsAre(first.computed.at(0), first.computed.at(1)));
+  EXPECT_THAT(error_of([&] { second.squared.compute(); }), Mentions("no update"));
+}
+
+TEST(MetricObjects, AreWithdrawnAfterAnEpochWithoutThem) {
+  CountingModel model;
+  model.training = [&, counted = model.training](const Batch& batch, Step& step) {
+    return step.current_epoch() == 1 ? Output(model.loss(batch)) : counted(batch, step);
+  };
+  std::vector<bool> present;
+  model.epoch_end = [&](EpochEnd& end) { present.push_back(end.metrics().contains("train_n")); };
+  Trainer(quiet({.max_epochs = 3})).fit(model, regression_loader(4, {}));
+  EXPECT_THAT(present, ElementsAre(true, false, true));
+}
+
 TEST(MetricObjects, CanBeLoggedAtTheEpochsEndAlone) {
   struct Late : Model {
     Late() {

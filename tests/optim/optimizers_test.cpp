@@ -164,4 +164,26 @@ TEST(Optimizers, EstimateTheRunsSteps) {
   EXPECT_THAT(error_of([&] { check({.max_epochs = 2}, stream); }), Mentions("stream", "max_steps"));
 }
 
+TEST(Optimizers, TreatATiedWeightAsOne) {
+  const auto train = [](bool tied) {
+    Model model;
+    if (tied) model.register_parameter("again", model.first->weight);
+    Trainer(quiet({.accumulate_grad_batches = 4, .gradient_clip_val = 0.5, .max_epochs = 2}))
+        .fit(model, regression_loader(14, {.batch_size = 2}));
+    return model.first->weight.detach();
+  };
+  EXPECT_EQ(distance(train(true), train(false)), 0);
+
+  Model model;
+  model.configure = [&](Optimizers& all) {
+    all.add<torch::optim::SGD>(
+        std::vector<torch::optim::OptimizerParamGroup>{model.parameters(),
+                                                       model.first->parameters()},
+        0.1);
+  };
+  EXPECT_THAT(
+      error_of([&] { Trainer(quiet({.max_steps = 1})).fit(model, regression_loader(2, {})); }),
+      Mentions("group 0 and group 1"));
+}
+
 }  // namespace

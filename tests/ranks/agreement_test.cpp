@@ -1,3 +1,5 @@
+#include <set>
+
 #include "ranks/ranks.h"
 #include "support/models.h"
 #include "support/support.h"
@@ -146,6 +148,61 @@ TEST(RankResume, AtAnotherWorldSizeLosesNoSample) {
   const FitResult result = Trainer(on_ranks({.max_epochs = 1}))
                                .fit(model, loader, {.ckpt_path = root.path() / "alone.ckpt"});
   EXPECT_EQ(result.metrics()["seen"], std::pow(2.0, 40) - 1);
+}
+
+TEST(Ranks, SampleDifferentPredictions) {
+  struct Generator : Module {
+    Output predict_step(const Batch& /*batch*/, Step& /*step*/) override {
+      return torch::randn({1});
+    }
+  } generator;
+  std::set<double> draws;
+  for (const Output& output : Trainer(on_ranks()).predict(generator, counting_loader(6, {})))
+    draws.insert(output.tensor().item<double>());
+  EXPECT_EQ(draws.size(), 6);
+}
+
+TEST(Ranks, TellTheirDataWhichTheyAreAndWarnOfTwinStreams) {
+  struct Shared : RegressionStream {
+    Shared() : RegressionStream(6) {}
+    void begin_epoch(int64_t /*epoch*/) override { position = rank() * 6 / world_size(); }
+  };
+  struct Data : DataModule {
+    Loaders val_dataloader() override {
+      EXPECT_EQ(std::pair(rank(), world_size()), std::pair(own_rank(), ranks()));
+      return DataLoader(Shared());
+    }
+  } data;
+  Model model;
+  const Messages messages;
+  Trainer(on_ranks()).validate(model, data);
+  EXPECT_EQ(messages.warnings(), "");
+  Trainer(on_ranks()).validate(model, DataLoader(RegressionStream(6)));
+  if (own_rank() == 0) EXPECT_THAT(messages.warnings(), Mentions("the same first batch", "rank()"));
+}
+
+TEST(Ranks, CanReadWhatSaveCheckpointWrote) {
+  const TempDir own;
+  fs::path path;
+  Model model;
+  Trainer trainer(on_ranks({.max_steps = 1}));
+  trainer.add_callback(Spy()).train_start = [&](Context& context) {
+    path =
+        fs::path(
+            context.broadcast_state({{"folder", own.path().string()}}).get<std::string>("folder")) /
+        "saved.ckpt";
+  };
+  trainer.fit(model, regression_loader(6, {}));
+  if (trainer.rank() == 0) {
+    trainer.save_checkpoint(model, path.string() + ".alone");
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+  trainer.save_checkpoint(model, path);
+  Model loaded;
+  load_weights(loaded, path);
+  EXPECT_EQ(distance(weights_of(loaded), weights_of(model)), 0);
+  // Keeps rank 0's folder until all have read.
+  trainer.validate(model, regression_loader(6, {}));
 }
 
 }  // namespace

@@ -80,6 +80,38 @@ TEST(Ranks, TrainAsOneProcessUnderManualOptimization) {
        }});
 }
 
+TEST(Ranks, AverageGradientsThatCameFromLibTorchsOwnBackward) {
+  expect_one_processs_result(
+      {.samples = 13, .module = {.automatic_optimization = false}, .adjust = [](Model& model) {
+         model.training = [&](const Batch& batch, Step& step) {
+           model.loss(batch).backward();
+           step.optimizer_step();
+           return Output();
+         };
+       }});
+}
+
+TEST(Ranks, CatchUpOnWhatTheStepDidWhileTheyHadNoBatch) {
+  expect_one_processs_result({.samples = 13, .adjust = [](Model& model) {
+                                model.training = [&](const Batch& batch, Step& step) {
+                                  step.optimizer().param_groups()[0].options().set_lr(
+                                      0.01 * static_cast<double>(step.global_step() + 1));
+                                  model.first->bias.detach().mul_(0.5);
+                                  return model.loss(batch);
+                                };
+                              }});
+  // The freeze begins at a step for which only rank 0 has a sample.
+  Model model;
+  Trainer trainer(on_ranks({.max_epochs = 1}));
+  trainer.add_callback(Freeze({.from = 1, .interval = Interval::step, .modules = {"first"}}));
+  trainer.add_callback(Spy()).train_epoch_end = [&](EpochEnd& end) {
+    EXPECT_FALSE(model.first->weight.requires_grad());
+    for (const Tree& weights : end.all_gather(weights_of(model)))
+      EXPECT_EQ(distance(weights.tensor(), weights_of(model)), 0);
+  };
+  trainer.fit(model, regression_loader(ranks() + 1, {}));
+}
+
 TEST(Ranks, ApplyTheOthersGradientWhenOneSkipsItsBatch) {
   for (const bool automatic : {true, false}) {
     expect_one_processs_result(

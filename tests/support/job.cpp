@@ -115,7 +115,7 @@ struct JobModel final : Module {
       for (size_t i = 0; i < step.num_optimizers(); ++i)
         step.backward(value, {.optimizer = i, .retain_graph = true});
       for (size_t i = 0; step.global_step() % 3 == 2 && i < step.num_optimizers(); ++i)
-        step.optimizer_step(i);
+        job.get("bypass") != 0 ? void(step.optimizer(i).step()) : step.optimizer_step(i);
     }
     return dict({{"loss", value}, {"index", step.batch_idx()}});
   }

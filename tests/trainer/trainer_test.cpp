@@ -121,4 +121,14 @@ TEST(Trainer, TrainsUnderTheCallersNoGradGuard) {
   EXPECT_FALSE(torch::GradMode::is_enabled());
 }
 
+TEST(Trainer, SaysSoWhenARunWasTooShortToValidateOrLog) {
+  const TempDir root;
+  const Messages messages;
+  Model model;
+  Trainer({.default_root_dir = root.path(), .max_epochs = 2, .val_check_interval = 100})
+      .fit(model, regression_loader(8, {.batch_size = 4}), regression_loader(4, {}));
+  EXPECT_THAT(messages.warnings(), Mentions("before any validation", "val_check_interval"));
+  EXPECT_THAT(messages.text(), Mentions("log_every_n_steps is 50"));
+}
+
 }  // namespace

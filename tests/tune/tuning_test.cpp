@@ -99,4 +99,21 @@ TEST(Profiler, ReportsPhasesHooksAndATrace) {
   EXPECT_GE(slices["data"], 5);
 }
 
+TEST(Profiler, NamesThePhaseThatHoldsTrainingUp) {
+  struct SlowData : Dataset {
+    int64_t size() const override { return 3; }
+    Tree get(int64_t index, Sample& sample) const override {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      return regression_data(3).get(index, sample);
+    }
+  };
+  const TempDir root;
+  const Messages messages;
+  Model model;
+  Trainer(quiet({.default_root_dir = root.path(), .max_epochs = 1, .profiler = true}))
+      .fit(model, DataLoader(SlowData()));
+  EXPECT_THAT(messages.text(),
+              Mentions("% of the time is spent waiting for data: raise num_workers"));
+}
+
 }  // namespace

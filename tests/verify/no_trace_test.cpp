@@ -154,4 +154,24 @@ TEST(NoTrace, AModuleThatIsNotVerifiableIsNeverCalled) {
   EXPECT_EQ(net.calls, 1);
 }
 
+TEST(NoTrace, InAStateThatStartsEmpty) {
+  struct Remembering : support::Model {
+    void save_state(fulgur::State& state) const override {
+      if (steps > 0) state.set("steps", steps);
+    }
+    void load_state(const fulgur::State& state) override {
+      steps = state.empty() ? 0 : state.get<int>("steps");
+    }
+    int steps = 0;
+  } model;
+  model.training = [&](const fulgur::Batch& batch, fulgur::Step&) {
+    ++model.steps;
+    return model.loss(batch);
+  };
+  fulgur::TrainerOptions options = support::quiet({.max_steps = 2});
+  options.verify = fulgur::Verify::strict;
+  fulgur::Trainer(options).fit(model, support::regression_loader(16, {.batch_size = 8}));
+  EXPECT_EQ(model.steps, 2);
+}
+
 }  // namespace

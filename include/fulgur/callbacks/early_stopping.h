@@ -36,15 +36,21 @@ class EarlyStopping final : public Callback {
   void load_state(const State& state) override;
 
  private:
-  void stop_if_due(Context& context);
-  std::optional<std::string> reason_to_stop() const;
+  /// What a decision rests on.
+  struct Standing {
+    double latest = 0;
+    int64_t checks_without_gain = 0;
+  };
+
+  void stop_if_due(Context& context, const Standing& standing);
+  std::optional<std::string> reason_to_stop(const Standing& standing) const;
 
   EarlyStoppingOptions options_;
   std::optional<double> best_;
-  std::optional<double> latest_;
-  int64_t checks_without_gain_ = 0;
+  std::optional<Standing> now_;
+  /// When it first asked to stop; min_epochs can hold that back until long after.
+  std::optional<Standing> when_stopped_;
   bool warned_ = false;
-  bool announced_ = false;
 };
 
 }  // namespace fulgur

@@ -30,13 +30,16 @@ class Freeze final : public Callback {
 
   void setup(Context& context) override;
   void on_fit_start(Context& context) override;
+  void on_train_epoch_start(Context& context) override;
   void on_train_batch_start(BatchContext& batch) override;
+  void on_metrics(MetricsReady& ready) override;
   void teardown(Context& context) override;
   void save_state(State& state) const override;
   void load_state(const State& state) override;
 
  private:
   bool is_due(const Context& context) const;
+  void switch_if_due(Context& context);
   void freeze(Module& module);
   void thaw();
 

@@ -3,6 +3,7 @@
 namespace fulgur {
 
 /// One of the Trainer's four entry points, and the loop that it runs.
-enum class Stage { fit, validate, test, predict };
+/// The numbers are stored in checkpoints, and seed the loaders.
+enum class Stage { fit = 0, validate = 1, test = 2, predict = 3 };
 
 }  // namespace fulgur

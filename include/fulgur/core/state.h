@@ -102,6 +102,7 @@ class Stateful {
   virtual ~Stateful();
   virtual void save_state(State& state) const;
   /// Gets back what save_state wrote, and replaces the current state with it.
+  /// That may be an empty State, and tensors from a file are on the CPU.
   virtual void load_state(const State& state);
 };
 

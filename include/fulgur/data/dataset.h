@@ -9,7 +9,7 @@
 namespace fulgur {
 
 /// The samples that make up one batch.
-class BatchRequest {
+class BatchRequest final {
  public:
   /// Loaders make these; make your own to call a dataset directly. The spans must outlive it.
   /// A sample's randomness follows its entry in `keys`, which default to the indices.

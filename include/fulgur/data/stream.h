@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "fulgur/core/ranked.h"
 #include "fulgur/core/state.h"
 #include "fulgur/core/tree.h"
 #include "fulgur/data/sample.h"
@@ -17,8 +18,8 @@ struct SizedBatch {
 
 /// Data of unknown length, such as a simulator or a replay buffer. Override next or next_batch.
 /// It is read on the training thread and never ahead, unless its loader has a worker.
-/// On several ranks each reads its own, with a Sample of its own.
-class Stream : public Stateful {
+/// On several ranks each reads its own, with a Sample of its own; share files out by rank().
+class Stream : public Stateful, public Ranked {
  public:
   /// Called before each pass. A finite stream rewinds here; an endless one simply goes on.
   virtual void begin_epoch(int64_t epoch);

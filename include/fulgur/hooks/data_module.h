@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fulgur/core/ranked.h"
 #include "fulgur/core/stage.h"
 #include "fulgur/core/state.h"
 #include "fulgur/data/data_loader.h"
@@ -7,7 +8,7 @@
 namespace fulgur {
 
 /// All of a task's data in one object. Override the loaders that your entry points need.
-class DataModule : public Stateful {
+class DataModule : public Stateful, public Ranked {
  public:
   /// Work that leaves files behind, such as a download. It comes before setup.
   virtual void prepare_data();

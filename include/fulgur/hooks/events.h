@@ -30,7 +30,7 @@ class EpochEnd : public Context {
   const std::vector<std::vector<Output>>* outputs_;
 };
 
-class Backward : public BatchContext {
+class Backward final : public BatchContext {
  public:
   Backward(detail::Run& run, const detail::BatchInfo& batch, const torch::Tensor& loss,
            size_t optimizer_idx);
@@ -43,7 +43,7 @@ class Backward : public BatchContext {
   size_t optimizer_idx_;
 };
 
-class OptimizerStep : public Context {
+class OptimizerStep final : public Context {
  public:
   OptimizerStep(detail::Run& run, size_t optimizer_idx);
   size_t optimizer_idx() const { return optimizer_idx_; }
@@ -70,7 +70,7 @@ class MetricsReady : public Context {
 };
 
 /// Sent at the last safe point of a `fit`. A checkpoint requested here resumes exactly.
-class Stopping : public Context {
+class Stopping final : public Context {
  public:
   Stopping(detail::Run& run, StopReason reason);
 
@@ -82,7 +82,7 @@ class Stopping : public Context {
   StopReason reason_;
 };
 
-class Failure : public Context {
+class Failure final : public Context {
  public:
   Failure(detail::Run& run, std::exception_ptr exception);
   /// What ended the run; it goes on to the caller after the hooks.

@@ -6,7 +6,7 @@
 namespace fulgur {
 
 /// Values that belong to one step or one epoch.
-class LogRow : public Context {
+class LogRow final : public Context {
  public:
   LogRow(detail::Run& run, const Metrics& values);
 

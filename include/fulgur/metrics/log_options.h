@@ -7,8 +7,8 @@
 
 namespace fulgur {
 
-/// How an epoch's values become one.
-enum class Reduce { mean, sum, min, max };
+/// How an epoch's values become one. Checkpoints store the numbers.
+enum class Reduce { mean = 0, sum = 1, min = 2, max = 3 };
 
 struct LogOptions {
   FULGUR_OPTIONS;

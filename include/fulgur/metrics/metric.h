@@ -11,7 +11,8 @@
 namespace fulgur {
 
 /// How the parts of a metric's total, from batches or from ranks, become one.
-enum class Merge { sum, min, max, concatenate };
+/// Checkpoints store the numbers.
+enum class Merge { sum = 0, min = 1, max = 2, concatenate = 3 };
 
 class Metric;
 

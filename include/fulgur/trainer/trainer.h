@@ -58,11 +58,12 @@ class Trainer {
   Metrics test(Module& module, Loaders loaders, RunOptions options = {});
   Metrics test(Module& module, DataModule& data, RunOptions options = {});
 
-  /// One output per batch.
+  /// One output per batch, on the CPU.
   std::vector<Output> predict(Module& module, DataLoader loader, RunOptions options = {});
   std::vector<Output> predict(Module& module, DataModule& data, RunOptions options = {});
 
   /// Writes the module now. If the last `fit` trained it, that run can be resumed from the file.
+  /// Rank 0 writes it, and other ranks that make this call wait for that.
   void save_checkpoint(Module& module, const std::filesystem::path& path);
 
   /// global_step and metrics may be read from any thread while a run goes on.

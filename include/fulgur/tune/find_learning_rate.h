@@ -19,7 +19,7 @@ struct FindLearningRateOptions {
 };
 
 /// The loss over a sweep of rising learning rates.
-class LearningRateSweep {
+class LearningRateSweep final {
  public:
   struct Point {
     double learning_rate = 0;
