@@ -4,18 +4,47 @@
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <deque>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 namespace fulgur::detail {
 
 namespace {
 
-/// Below this, malloc reuses memory well by itself.
+/// From this size on, malloc may give memory back to the system.
 constexpr size_t smallest_block = size_t{64} << 10U;
 constexpr size_t most_idle_bytes = size_t{1} << 30U;
 constexpr size_t most_idle_blocks = 1024;
+
+/// Smaller blocks come in classes, four to each doubling. malloc keeps them too, but is slow to
+/// find aligned ones.
+constexpr size_t class_unit = 64;
+constexpr size_t most_idle_in_class = 32;
+
+constexpr size_t class_of(size_t bytes) {
+  const size_t units = (bytes - 1) / class_unit;
+  const size_t shift = std::bit_width(units >> 3U);
+  return (4 * shift) + (units >> shift);
+}
+
+constexpr size_t bytes_in_class(size_t index) {
+  const size_t shift = index < 8 ? 0 : (index / 4) - 1;
+  return ((index - (4 * shift) + 1) << shift) * class_unit;
+}
+
+constexpr size_t num_classes = class_of(smallest_block) + 1;
+static_assert([] {
+  for (size_t index = 0; index < num_classes; ++index) {
+    if (class_of(bytes_in_class(index)) != index ||
+        class_of(bytes_in_class(index) + 1) != index + 1)
+      return false;
+  }
+  return true;
+}());
 
 struct Block {
   void* data;
@@ -28,6 +57,7 @@ struct Pool {
   size_t idle_bytes = 0;
   size_t used_bytes = 0;
   size_t peak_used_bytes = 0;
+  std::array<std::vector<void*>, num_classes> idle_by_class;
 
   void shrink_to(size_t bytes) {
     while (idle_bytes > bytes || idle.size() > most_idle_blocks) {
@@ -39,6 +69,28 @@ struct Pool {
 };
 
 thread_local Pool* own_pool = nullptr;
+
+/// A deleter for each class, since a deleter is not told the size.
+template <size_t Index>
+void take_small_back(void* data) {
+  if (own_pool && own_pool->idle_by_class[Index].size() < most_idle_in_class) {
+    own_pool->idle_by_class[Index].push_back(data);
+  } else {
+    c10::free_cpu(data);
+  }
+}
+
+c10::DataPtr lend_small(Pool& pool, size_t bytes) {
+  static constexpr auto deleters = []<size_t... Index>(std::index_sequence<Index...>) {
+    return std::array{&take_small_back<Index>...};
+  }(std::make_index_sequence<num_classes>());
+  const size_t index = class_of(bytes);
+  std::vector<void*>& idle = pool.idle_by_class[index];
+  if (idle.empty()) idle.push_back(c10::alloc_cpu(bytes_in_class(index)));
+  void* data = idle.back();
+  idle.pop_back();
+  return {data, data, deleters[index], c10::Device(c10::kCPU)};
+}
 
 /// Its blocks are ordinary ones of LibTorch's, so either allocator can free what the other made.
 class CachingAllocator final : public c10::Allocator {
@@ -63,12 +115,14 @@ class CachingAllocator final : public c10::Allocator {
     const std::scoped_lock lock(mutex_);
     std::erase_if(lent_, [](const auto& entry) { return entry.second.pool == own_pool; });
     own_pool->shrink_to(0);
+    for (const auto& idle : own_pool->idle_by_class) std::ranges::for_each(idle, c10::free_cpu);
     delete std::exchange(own_pool, nullptr);
     if (--pools_ == 0 && c10::GetCPUAllocator() == this) c10::SetCPUAllocator(plain_);
   }
 
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes < smallest_block || !own_pool) return plain_->allocate(bytes);
+    if (bytes == 0 || !own_pool) return plain_->allocate(bytes);
+    if (bytes < smallest_block) return lend_small(*own_pool, bytes);
     void* data = lend(*own_pool, bytes);
     return {data, data, &take_back, c10::Device(c10::kCPU)};
   }

@@ -2,8 +2,8 @@
 
 namespace fulgur::detail {
 
-/// While it lives, large CPU tensors that this thread frees are kept for its next ones of that
-/// size. Otherwise malloc gives them back to the system, and each step pays for fresh pages.
+/// While it lives, CPU tensors that this thread frees are kept for its next ones of that
+/// size. Otherwise malloc gives large ones back to the system, and each step pays for fresh pages.
 ///
 /// Other threads allocate as ever. It stands aside if the application has an allocator of its own.
 class BlockCache {
