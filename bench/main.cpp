@@ -43,7 +43,8 @@ int main() {
                 .order_file = data / "order"};
   load_weights(*job.network, read_tensor(data / "weights"));
   StepTimer timer{.warm_up_steps = request.at("warm_up_steps"),
-                  .total_steps = request.at("total_steps")};
+                  .total_steps = request.at("total_steps"),
+                  .reports_warmth = true};
   if (request.at("loop") == "write_order") {
     write_tensor(job.order_file, shuffled_order(job, timer.total_steps));
     return 0;

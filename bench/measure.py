@@ -1,36 +1,30 @@
-"""Takes one measurement in one new process."""
+"""Takes measurements, each in a new process."""
 
+import contextlib
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import python_main
 from inputs import write_inputs
 from plan import LEARNING_RATE, Contender, Workload
-from terminal import Terminal
+from turns import Process, take_turns
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = ROOT / "build/dev/bench/bench"
-
-PYTHON_IMPORTS = ["measure", "lightning_loops", "torch._dynamo"]
-FORK_SERVER = multiprocessing.get_context("forkserver")
-FORK_SERVER.set_forkserver_preload(PYTHON_IMPORTS)
+PYTHON_PROGRAM = ROOT / "bench/python_main.py"
 
 
 @dataclass(frozen=True)
 class Measurement:
     step_seconds: float
     loss: float
-    # A fork has skipped the imports and lacks their pages, so it has neither of these.
-    start_seconds: float | None  # From the start of the process to the end of the first step.
-    peak_mb: float | None
+    start_seconds: float  # From the start of the process to the end of the first step.
+    peak_mb: float
     resident_mb: list[float]  # After each tenth of the steps, in C++ only.
 
 
@@ -48,7 +42,7 @@ def set_environment(threads: int) -> None:
 
 def warm_up_python() -> None:
     """Imports everything once, which leaves it compiled and in the page cache."""
-    imports = f"import {', '.join(PYTHON_IMPORTS)}"
+    imports = "import python_main, lightning_loops, torch._dynamo"
     subprocess.run([sys.executable, "-c", imports], cwd=Path(__file__).parent, check=True)
 
 
@@ -62,24 +56,6 @@ def step_seconds(workload: Workload, result: dict[str, Any]) -> float:
     return step + max(closing, 0) / workload.steps_per_epoch
 
 
-def run_process(contender: Contender, folder: Path, fork: bool) -> None:
-    terminal = Terminal()
-    if fork:
-        arguments = folder, os.ttyname(terminal.descriptor)
-        process = FORK_SERVER.Process(target=python_main.main_after_fork, args=arguments)
-        process.start()
-        process.join()
-        status = process.exitcode
-    else:
-        command = [sys.executable, python_main.__file__] if contender.in_python else [str(PROGRAM)]
-        status = subprocess.call(
-            command, cwd=folder, stdout=terminal.descriptor, stderr=terminal.descriptor
-        )
-    output = terminal.close()
-    if status != 0:
-        sys.exit(f"{output}\n{contender.name} failed with status {status}")
-
-
 class Track:
     """A workload with its inputs on disk, ready for any contender."""
 
@@ -90,27 +66,10 @@ class Track:
 
     def write_order(self) -> None:
         """Has Fulgur write its shuffled order down, for the other loops to follow."""
-        writer = Contender("order", "", "write_order")
-        run_process(writer, self._new_job(writer), fork=False)
+        folder = self.new_job(Contender("order", "", "write_order"))
+        subprocess.run([PROGRAM], cwd=folder, check=True)
 
-    def measure(self, contender: Contender, fork: bool = False) -> Measurement:
-        folder = self._new_job(contender)
-        started_at = time.monotonic()
-        run_process(contender, folder, fork)
-        result = json.loads((folder / "result.json").read_text())
-        if result["steps"] != self.workload.total_steps:
-            sys.exit(
-                f"{contender.name} took {result['steps']} of {self.workload.total_steps} steps"
-            )
-        return Measurement(
-            step_seconds=step_seconds(self.workload, result),
-            loss=result["loss"],
-            start_seconds=None if fork else result["second_step_at"] - started_at,
-            peak_mb=None if fork else result["peak_mb"],
-            resident_mb=result.get("resident_mb", []),
-        )
-
-    def _new_job(self, contender: Contender) -> Path:
+    def new_job(self, contender: Contender) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.data))
         job = {
             "loop": contender.loop,
@@ -125,3 +84,35 @@ class Track:
         }
         (folder / "job.json").write_text(json.dumps(job))
         return folder
+
+
+def read_result(workload: Workload, folder: Path, process: Process) -> Measurement:
+    result = json.loads((folder / "result.json").read_text())
+    if result["steps"] != workload.total_steps:
+        sys.exit(f"a contender took {result['steps']} of {workload.total_steps} steps")
+    result |= {name: process.own_time(at) for name, at in result.items() if name.endswith("_at")}
+    return Measurement(
+        step_seconds=step_seconds(workload, result),
+        loss=result["loss"],
+        start_seconds=result["second_step_at"] - process.started_at,
+        peak_mb=result["peak_mb"],
+        resident_mb=result.get("resident_mb", []),
+    )
+
+
+def measure_together(entries: list[tuple[Track, Contender]]) -> list[Measurement]:
+    durations: dict[Process, float] = {}
+    folders = [track.new_job(contender) for track, contender in entries]
+    with contextlib.ExitStack() as clean_up:
+        for (track, contender), folder in zip(entries, folders, strict=True):
+            command = (
+                [sys.executable, str(PYTHON_PROGRAM)] if contender.in_python else [str(PROGRAM)]
+            )
+            process = Process(command, folder)
+            clean_up.callback(process.kill)
+            durations[process] = process.warm_up() * track.workload.timed_steps
+        take_turns(durations)
+    return [
+        read_result(track.workload, folder, process)
+        for (track, _), folder, process in zip(entries, folders, durations, strict=True)
+    ]

@@ -36,7 +36,7 @@ class Workload:
 
     def shortened(self) -> "Workload":
         timed = min(self.timed_steps, self.steps_per_epoch) // 8
-        return replace(self, warm_up_steps=2, timed_steps=max(timed, 2))
+        return replace(self, warm_up_steps=3, timed_steps=max(timed, 2))
 
 
 WORKLOADS = {
@@ -45,8 +45,8 @@ WORKLOADS = {
         Workload("trivial", 60_000, 32, 200, 12 * 1875),
         Workload("tiny", 60_000, 32, 100, 1875, 10, 2),
         Workload("mlp", 60_000, 64, 50, 938, 5, 1.5),
-        Workload("cnn", 60_000, 64, 5, 40, 2, 1.5),
-        Workload("gpt", 16_000, 16, 2, 10, 1.2, 1.1),
+        Workload("cnn", 60_000, 64, 8, 60, 2, 1.5),
+        Workload("gpt", 16_000, 16, 3, 15, 1.2, 1.1),
     ]
 }
 
@@ -59,11 +59,6 @@ class Contender:
     in_python: bool = False
     channels_last: bool = False
     devices: int = 1
-
-    @property
-    def can_fork(self) -> bool:
-        """Lightning starts further ranks by running its script, which a fork does not have."""
-        return self.in_python and self.devices == 1
 
     def runs(self, workload: Workload) -> bool:
         if workload.name == "trivial":

@@ -58,7 +58,9 @@ class Job:
         if self.steps == 1:
             self.moments["second_step_at"] = time.monotonic()
         if self.steps == self.warm_up_steps:
-            self.moments["warm_at"] = time.monotonic()
+            now = self.moments["warm_at"] = time.monotonic()
+            step = (now - self.moments.get("second_step_at", now)) / max(self.steps - 1, 1)
+            Path("warm").write_text(f"{step}\n")
         self.steps += 1
         if self.steps == self.total_steps:
             self.moments["last_step_at"] = time.monotonic()

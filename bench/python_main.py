@@ -50,13 +50,5 @@ def main() -> None:
     Path("result.json").write_text(json.dumps(result | job.moments))
 
 
-def main_after_fork(folder: Path, terminal: str) -> None:
-    os.chdir(folder)
-    descriptor = os.open(terminal, os.O_WRONLY | os.O_NOCTTY)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    main()
-
-
 if __name__ == "__main__":
     main()

@@ -1,11 +1,9 @@
 """Times Fulgur against hand-written loops and Lightning, and prints the results as Markdown.
 
-Every measurement is a new process that writes to a terminal, and contenders take turns. All start
-from the same weights and get the same batches: Fulgur shuffles, and the others are given its order
-for free. The run fails if their final losses disagree; a missed target is only reported.
-
-Python takes seconds to import, so from the second repeat on, its processes are forked from one
-that has only imported. Its start-up time and peak memory are those of the first repeat.
+Every measurement is a new process that writes to a terminal, and the contenders of a workload take
+short turns. All start from the same weights and get the same batches: Fulgur shuffles, and the
+others are given its order for free. The run fails if their final losses disagree; a missed target
+is only reported.
 """
 
 import argparse
@@ -20,9 +18,9 @@ import chart
 import plan
 import saving_stall
 from inputs import DEBIAN_FASHION_MNIST
-from measure import ROOT, Results, Track, set_environment, warm_up_python
+from measure import ROOT, Results, Track, measure_together, set_environment, warm_up_python
 from plan import CONTENDERS, KERNELS, WORKLOADS, Contender, Workload
-from tables import duration, peak, print_comparison, print_table, spread, step, verdict
+from tables import duration, peak, print_comparison, print_table, ratio, spread, step, verdict
 
 FULGUR = CONTENDERS["fulgur"]
 
@@ -41,15 +39,17 @@ class Settings:
         return (self.workloads, self.contenders, self.threads) == everything and self.repeats >= 5
 
 
-def take_turns(entries: list[tuple[Track, Contender]], repeats: int) -> Results:
+def race(heats: list[list[tuple[Track, Contender]]], repeats: int) -> Results:
+    """The entries of one heat are measured together."""
     results: Results = {}
     for repeat in range(repeats):
-        # Every other repeat runs backwards, so that a drift in the machine favours nobody.
-        for track, contender in reversed(entries) if repeat % 2 else entries:
-            run = track.measure(contender, fork=contender.can_fork and repeat > 0)
-            results.setdefault(track.workload, {}).setdefault(contender, []).append(run)
-            progress = f"[{repeat + 1}/{repeats}] {track.workload.name}, {contender.name}"
-            print(f"{progress}: {duration(run.step_seconds)}", file=sys.stderr)
+        for heat in filter(None, heats):
+            # Every other repeat runs backwards, so that the order favours nobody.
+            entries = heat[::-1] if repeat % 2 else heat
+            for (track, who), run in zip(entries, measure_together(entries), strict=True):
+                results.setdefault(track.workload, {}).setdefault(who, []).append(run)
+                progress = f"[{repeat + 1}/{repeats}] {track.workload.name}, {who.name}"
+                print(f"{progress}: {duration(run.step_seconds)}", file=sys.stderr)
     return results
 
 
@@ -73,14 +73,14 @@ def check_losses(track: Track, results: Results) -> None:
 def compare(settings: Settings) -> None:
     """All contenders on all workloads."""
     tracks = prepare(settings)
-    entries = [
-        (each, who) for each in tracks for who in settings.contenders if who.runs(each.workload)
+    heats = [
+        [(each, who) for who in settings.contenders if who.runs(each.workload)] for each in tracks
     ]
-    if not entries:
+    if not any(heats):
         sys.exit("none of these contenders runs any of these workloads")
-    if any(who.in_python for _, who in entries):
+    if any(who.in_python for who in settings.contenders):
         warm_up_python()
-    results = take_turns(entries, settings.repeats)
+    results = race(heats, settings.repeats)
     print_comparison(results)
     for track in tracks:
         if track.workload in results:
@@ -94,11 +94,11 @@ def compare(settings: Settings) -> None:
 
 def kernels(settings: Settings) -> None:
     """Fulgur's step against the time of its kernels alone."""
-    entries = [(track, who) for track in prepare(settings) for who in (FULGUR, KERNELS)]
+    heats = [[(track, FULGUR), (track, KERNELS)] for track in prepare(settings)]
     rows = []
-    for workload, runs in take_turns(entries, settings.repeats).items():
+    for workload, runs in race(heats, settings.repeats).items():
         cells = [f"{duration(step(runs[who]))} | {spread(runs[who])}" for who in (FULGUR, KERNELS)]
-        rows.append([workload.name, *cells, f"{step(runs[FULGUR]) / step(runs[KERNELS]):.2f}"])
+        rows.append([workload.name, *cells, f"{ratio(runs[FULGUR], runs[KERNELS]):.2f}"])
     print_table(["Workload", "Fulgur's step", "Spread", "Kernels alone", "Spread", "Ratio"], rows)
 
 
@@ -106,7 +106,7 @@ def memory(settings: Settings) -> None:
     """Fulgur's resident memory over a million steps of the trivial workload."""
     steps = 20_000 if settings.quick else 1_000_000
     workload = replace(WORKLOADS["trivial"], warm_up_steps=0, timed_steps=steps - 1)
-    sizes = settings.make_track(workload).measure(FULGUR).resident_mb
+    sizes = measure_together([(settings.make_track(workload), FULGUR)])[0].resident_mb
     rows = [[f"{steps * tenth // 10:,}", f"{size:.2f} MB"] for tenth, size in enumerate(sizes, 1)]
     print_table(["Steps", "Resident memory"], rows)
     growth, most = max(sizes) - sizes[0], plan.MOST_MEMORY_GROWTH_MB
@@ -119,7 +119,7 @@ def scaling(settings: Settings) -> None:
     sizes = [replace(tiny, rows=tiny.rows // (10 if settings.quick else 1) * n) for n in (1, 10)]
     sizes = [replace(size, timed_steps=size.steps_per_epoch) for size in sizes]
     tracks = [settings.make_track(size) for size in sizes]
-    results = take_turns([(track, FULGUR) for track in tracks], settings.repeats)
+    results = race([[(track, FULGUR) for track in tracks]], settings.repeats)
     rows, epochs = [], []
     for track in tracks:
         runs = results[track.workload][FULGUR]
@@ -131,7 +131,7 @@ def scaling(settings: Settings) -> None:
     small, large = (results[size][FULGUR] for size in sizes)
     # Time in exact proportion is the best there is, so only an excess beyond the noise is a miss.
     in_step = min(run.step_seconds for run in large) <= max(run.step_seconds for run in small)
-    growth = epochs[1] / epochs[0]
+    growth = 10 * ratio(large, small)
     print(f"Time grew {growth:.2f}x; at most 10x within the spread: {verdict(in_step)}.")
     growth = peak(large) / peak(small)
     print(f"Peak memory grew {growth:.2f}x; at most 10x: {verdict(growth <= 10)}.")
@@ -144,22 +144,16 @@ def ranks(settings: Settings) -> None:
     track.write_order()
     warm_up_python()
     contenders = [FULGUR, plan.TWO_RANKS, plan.LIGHTNING_DDP]
-    runs = take_turns([(track, who) for who in contenders], settings.repeats)[track.workload]
-    rates = [who.devices * track.workload.batch_size / step(runs[who]) for who in contenders]
+    runs = race([[(track, who) for who in contenders]], settings.repeats)[track.workload]
+    speedups = [who.devices * ratio(runs[FULGUR], runs[who]) for who in contenders]
     rows = [
-        [
-            who.title,
-            duration(step(runs[who])),
-            spread(runs[who]),
-            f"{rate:.0f}",
-            f"{rate / rates[0]:.2f}",
-        ]
-        for who, rate in zip(contenders, rates, strict=True)
+        [who.title, duration(step(runs[who])), spread(runs[who]), f"{speedup:.2f}"]
+        for who, speedup in zip(contenders, speedups, strict=True)
     ]
-    print_table(["Contender", "Step", "Spread", "Samples a second", "Ratio"], rows)
+    print_table(["Contender", "Step", "Spread", "Samples a second, over one rank's"], rows)
     least = plan.LEAST_TWO_RANK_SPEEDUP
-    print(f"At least {least}x one rank: {verdict(rates[1] >= least * rates[0])}.")
-    print(f"Faster than Lightning's DDP: {verdict(rates[1] > rates[2])}.")
+    print(f"At least {least}x one rank: {verdict(speedups[1] >= least)}.")
+    print(f"Faster than Lightning's DDP: {verdict(speedups[1] > speedups[2])}.")
 
 
 def saving(settings: Settings) -> None:

@@ -21,7 +21,14 @@ double megabytes(std::string_view field) {
 
 void StepTimer::tick() {
   if (steps == 1) second_step_at = now();
-  if (steps == warm_up_steps) warm_at = now();
+  if (steps == warm_up_steps) {
+    warm_at = now();
+    if (reports_warmth)
+      std::ofstream("warm") << (steps > 1
+                                    ? (warm_at - second_step_at) / static_cast<double>(steps - 1)
+                                    : 0)
+                            << '\n';
+  }
   if (++steps == total_steps) last_step_at = now();
   if (10 * steps >= (std::ssize(resident_mb) + 1) * total_steps) {
     resident_mb.push_back(megabytes("VmRSS"));

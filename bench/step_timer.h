@@ -16,6 +16,7 @@ double megabytes(std::string_view field);
 struct StepTimer {
   int64_t warm_up_steps = 0;
   int64_t total_steps = 0;
+  bool reports_warmth = false;  ///< To turns.py.
 
   int64_t steps = 0;
   double second_step_at = 0;

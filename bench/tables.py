@@ -30,12 +30,26 @@ def step(runs: list[Measurement]) -> float:
     return median(run.step_seconds for run in runs)
 
 
+def ratios(runs: list[Measurement], others: list[Measurement]) -> list[float]:
+    """Step times are compared within a repeat, where they have met the same noise."""
+    return [a.step_seconds / b.step_seconds for a, b in zip(runs, others, strict=True)]
+
+
+def ratio(runs: list[Measurement], others: list[Measurement]) -> float:
+    return median(ratios(runs, others))
+
+
+def ratio_and_range(runs: list[Measurement], others: list[Measurement]) -> str:
+    each = ratios(runs, others)
+    return "1" if runs is others else f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})"
+
+
 def start(runs: list[Measurement]) -> float:
-    return median(run.start_seconds for run in runs if run.start_seconds is not None)
+    return median(run.start_seconds for run in runs)
 
 
 def peak(runs: list[Measurement]) -> float:
-    return median(run.peak_mb for run in runs if run.peak_mb is not None)
+    return median(run.peak_mb for run in runs)
 
 
 def spread(runs: list[Measurement]) -> str:
@@ -53,7 +67,7 @@ def measured_rows(results: Results) -> Iterator[Row]:
                 contender.title_for(workload),
                 duration(step(runs)),
                 spread(runs),
-                f"{step(runs) / step(fulgur):.2f}" if fulgur else "-",
+                ratio_and_range(runs, fulgur) if fulgur else "-",
                 f"{start(runs):.2f} s",
                 f"{peak(runs):.0f} MB",
                 f"{median(run.loss for run in runs):.4f}",
@@ -71,10 +85,10 @@ def target_rows(workload: Workload, entrants: dict[Contender, list[Measurement]]
         ("Speed over the tutorial loop", tutorial, workload.target_over_tutorial),
     ):
         if rival and least:
-            ratio = step(rival) / step(fulgur)
-            yield [title, f"{ratio:.2f}x", f"at least {least:g}x", verdict(ratio >= least)]
+            gain = ratio(rival, fulgur)
+            yield [title, f"{gain:.2f}x", f"at least {least:g}x", verdict(gain >= least)]
     if tuned:
-        title, excess = "Time over the hand-tuned loop", step(fulgur) - step(tuned)
+        title, excess = "Time over the hand-tuned loop", (ratio(fulgur, tuned) - 1) * step(tuned)
         if workload.name == "trivial":
             most = plan.MOST_OWN_COST_SECONDS
             yield [title, duration(excess), f"at most {duration(most)}", verdict(excess <= most)]
