@@ -4,8 +4,8 @@
 
 #include "fulgur/core/error.h"
 #include "fulgur/core/messages.h"
-#include "fuzz/memory_file.h"
 #include "io/decoders.h"
+#include "memory_file.h"
 
 namespace {
 

@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "io/sample_images.h"
+#include "../io/sample_images.h"
 
 int main(int /*argc*/, char** argv) {
   using namespace sample_files;

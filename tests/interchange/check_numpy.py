@@ -38,11 +38,11 @@ def write_files(folder):
     np.savez(folder / "stored.npz", **arrays)
     np.savez_compressed(folder / "deflated.npz", **arrays)
     for (name, array), major in zip(arrays.items(), itertools.cycle([1, 2, 3, 1, 2])):
-        with open(folder / f"{name}.npy", "wb") as file:
+        with (folder / f"{name}.npy").open("wb") as file:
             np.lib.format.write_array(file, array, version=(major, 0))
         files[f"{name}.npy"] = {"array": array}
     for cause, array in REFUSED.items():
-        with open(folder / f"{cause}.npy", "wb") as file:
+        with (folder / f"{cause}.npy").open("wb") as file:
             np.lib.format.write_array(file, array, version=(3, 0))
     return files
 

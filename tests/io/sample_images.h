@@ -7,7 +7,7 @@
 // libjpeg needs <cstdio> first.
 #include <jpeglib.h>
 
-#include "io/sample_files.h"
+#include "sample_files.h"
 
 namespace sample_files {
 
