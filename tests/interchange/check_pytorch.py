@@ -209,16 +209,13 @@ class Interchange(unittest.TestCase):
         # A file of over 4 GiB, with a view that starts past 2**32 elements.
         large = torch.zeros(2**32 + 16, dtype=torch.uint8)
         large[-8:] = torch.arange(8)
-        tensors = {"end": large[-8:], "later": torch.randn(3)}
-        torch.save(tensors, self.path)
-        self.assert_carries_tensors(tensors, self.outputs)
-
-        tensors = {"large": large, "later": tensors["later"]}
+        tensors = {"large": large, "end": large[-8:], "later": torch.randn(3)}
         torch.save(tensors, self.path)
         model = {name: like(x) for name, x in tensors.items()}
         self.peer.run(model, load=self.path, save=self.outputs[:1])
-        for name, tensor in torch.load(self.outputs[0], mmap=True).items():
-            self.assertTrue(tensor.equal(tensors[name]), name)
+        found = torch.load(self.outputs[0], mmap=True)
+        for name, tensor in tensors.items():
+            self.assertTrue(found[name].equal(tensor), name)
 
     def test_no_code_runs(self):
         marker = self.folder / "marker"
