@@ -51,8 +51,8 @@ macro(fulgur_import_torch)
       endif()
       target_link_libraries(fulgur::torch INTERFACE torch)
     endif()
-    # These builds export templates under names that Clang mangles otherwise since version 18.
-    if(fulgur_torch_version VERSION_LESS 2.14 OR fulgur_cuda_wheel)
+    # Older LibTorch exports templates under names that Clang mangles otherwise since version 18.
+    if(fulgur_torch_version VERSION_LESS 2.14)
       target_compile_options(fulgur::torch INTERFACE
         $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fclang-abi-compat=17>)
     endif()
