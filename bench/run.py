@@ -137,6 +137,21 @@ def scaling(settings: Settings) -> None:
     print(f"Peak memory grew {growth:.2f}x; at most 10x: {verdict(growth <= 10)}.")
 
 
+def loopback_bytes() -> int:
+    return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
+
+
+def bytes_a_step(track: Track) -> float:
+    """What one of two ranks sends: the difference between two runs, so without the set-up."""
+    totals = []
+    for steps in (10, 30):
+        track.workload = replace(track.workload, timed_steps=steps)
+        before = loopback_bytes()
+        measure_together([(track, plan.TWO_RANKS)])
+        totals.append(loopback_bytes() - before)
+    return (totals[1] - totals[0]) / 20 / 2
+
+
 def ranks(settings: Settings) -> None:
     """The cnn workload on two ranks of one thread, against one rank and Lightning's DDP."""
     set_environment(threads=1)
@@ -153,7 +168,8 @@ def ranks(settings: Settings) -> None:
     print_table(["Contender", "Step", "Spread", "Samples a second, over one rank's"], rows)
     least = plan.LEAST_TWO_RANK_SPEEDUP
     print(f"At least {least}x one rank: {verdict(speedups[1] >= least)}.")
-    print(f"Faster than Lightning's DDP: {verdict(speedups[1] > speedups[2])}.")
+        print(f"Faster than Lightning's DDP: {verdict(speedups[1] > speedups[2])}.")
+    print(f"Each rank sends {bytes_a_step(track) / 1e6:.3f} MB a step, with TCP's headers.")
 
 
 def saving(settings: Settings) -> None:

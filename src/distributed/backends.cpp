@@ -15,6 +15,8 @@ using Nccl = c10d::nccl2::ProcessGroupNCCL;
 #endif
 #endif
 
+#include <sched.h>
+
 #include "core/fail.h"
 #include "distributed/sockets.h"
 
@@ -25,6 +27,26 @@ namespace {
 StorePointer under(const std::string& name, const StorePointer& store) {
   return c10::make_intrusive<c10d::PrefixStore>(name, store);
 }
+
+/// Threads that start while this lives do not push others off a core when they wake. Otherwise
+/// Gloo's polling thread interrupts the one that holds its lock, and spins for a whole time slice.
+class PatientThreads {
+ public:
+  PatientThreads() : changed_(sched_getscheduler(0) == SCHED_OTHER && set_policy(SCHED_BATCH)) {}
+  PatientThreads(const PatientThreads&) = delete;
+  PatientThreads& operator=(const PatientThreads&) = delete;
+  ~PatientThreads() {
+    if (changed_) set_policy(SCHED_OTHER);
+  }
+
+ private:
+  static bool set_policy(int policy) {
+    const sched_param no_priority{};
+    return sched_setscheduler(0, policy, &no_priority) == 0;
+  }
+
+  bool changed_;
+};
 
 }  // namespace
 
@@ -44,6 +66,7 @@ StorePointer open_store(const Placement& place, bool hosts, int listener,
 BackendPointer make_gloo(const StorePointer& store, const std::string& name, const Placement& place,
                          std::chrono::milliseconds timeout) {
   using Gloo = c10d::ProcessGroupGloo;
+  const PatientThreads patient;
   const auto options = Gloo::Options::create(timeout);
   const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
   if (place.on_one_machine) {
