@@ -44,8 +44,9 @@ const void* gradient_identity(const torch::Tensor& gradient) {
 void Reducer::lay_out(std::span<const torch::Tensor> parameters) {
   std::vector<torch::Tensor> trained;
   // Backward reaches the last parameters first.
-  std::ranges::copy_if(parameters | std::views::reverse, std::back_inserter(trained),
-                       &torch::Tensor::requires_grad);
+  std::ranges::copy_if(
+      parameters | std::views::reverse, std::back_inserter(trained),
+      [&](const torch::Tensor& parameter) { return sends_frozen_ || parameter.requires_grad(); });
   const auto is_same = [](const torch::Tensor& a, const Member& b) {
     return a.is_same(b.parameter);
   };

@@ -22,7 +22,8 @@ struct Tally {
 /// order, so a rank without a batch or with unused parameters takes part like any other.
 class Reducer {
  public:
-  explicit Reducer(ProcessGroup& group) : group_(&group) {}
+  /// `sends_frozen` is for gradients that may outlast a change of requires_grad.
+  Reducer(ProcessGroup& group, bool sends_frozen) : group_(&group), sends_frozen_(sends_frozen) {}
 
   /// Runs the window's last backward pass, and sends each bucket as soon as that has filled it.
   void overlap(std::span<const torch::Tensor> parameters, double factor,
@@ -57,6 +58,7 @@ class Reducer {
   torch::Tensor exchange(double factor, const Tally& own);
 
   ProcessGroup* group_;
+  bool sends_frozen_;
   std::vector<Member> members_;
   std::vector<Bucket> buckets_;
   size_t buckets_sent_ = 0;

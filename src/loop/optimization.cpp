@@ -9,7 +9,11 @@
 namespace fulgur::detail {
 
 Optimization::Optimization(Run& run, NonFinite policy)
-    : run_(run), guard_(run, policy), reducers_(run.optimizers.size(), Reducer(*run.group)) {}
+    : run_(run),
+      guard_(run, policy),
+      reducers_(run.optimizers.size(),
+                Reducer(*run.group,
+                        /*sends_frozen=*/!run.module.module_options().automatic_optimization)) {}
 
 void Optimization::backward(const BatchInfo& batch, const torch::Tensor& loss, size_t optimizer_idx,
                             const BackwardPlan& plan) {
