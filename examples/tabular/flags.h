@@ -35,30 +35,24 @@ struct Flags {
         {"number_columns", csv.number_columns, "Columns to read as numbers"},
         {"date_columns", csv.date_columns, "Columns to read as dates"},
         {"missing", csv.missing, "Further spellings of a missing cell"},
-        {"delimiter", csv.delimiter, "One character, tab or space"},
-        {"decimal_mark", csv.decimal_mark, "A point or a comma"},
-        {"date_order", csv.date_order, "dmy, mdy or ymd"},
-        {"encoding", csv.encoding, "Of the file, such as Windows-1251"},
-        {"header_line", csv.header_line, "The line with the names; 0 for none", {.min = 0}},
-        {"footer_rows", csv.footer_rows, "The rows to drop from the end", {.min = 0}},
-        {"skip_lines", csv.skip_lines, "Lines to leave out, counted from 1", {.min = 1}},
+        {"delimiter", csv.delimiter, "One character, tab or space", {.describes = "data"}},
+        {"decimal_mark", csv.decimal_mark, "A point or a comma", {.describes = "data"}},
+        {"date_order", csv.date_order, "dmy, mdy or ymd", {.describes = "data"}},
+        {"encoding", csv.encoding, "Of the file, such as Windows-1251", {.describes = "data"}},
+        {"header_line",
+         csv.header_line,
+         "The line with the names; 0 for none",
+         {.describes = "data", .min = 0}},
+        {"footer_rows",
+         csv.footer_rows,
+         "The rows to drop from the end",
+         {.describes = "data", .min = 0}},
+        {"skip_lines",
+         csv.skip_lines,
+         "Lines to leave out, counted from 1",
+         {.describes = "data", .min = 1}},
         {"fill_short_rows", csv.fill_short_rows, "Read rows that end early"},
         {"rename_duplicates", csv.rename_duplicates, "Number the columns that share a name"},
         {"exact_text", csv.exact_text, "Keep NA as text, and paris apart from Paris"}};
-  }
-
-  /// Flags carry over from the checkpoint's run, but these describe one file alone.
-  void forget_layout_unless_among(std::span<char*> arguments) {
-    const auto forget = [&](std::string_view flag, auto& value) {
-      const auto is_it = [&](std::string_view argument) { return argument.starts_with(flag); };
-      if (std::ranges::none_of(arguments, is_it)) value = {};
-    };
-    forget("--header_line", csv.header_line);
-    forget("--footer_rows", csv.footer_rows);
-    forget("--skip_lines", csv.skip_lines);
-    forget("--delimiter", csv.delimiter);
-    forget("--decimal_mark", csv.decimal_mark);
-    forget("--date_order", csv.date_order);
-    forget("--encoding", csv.encoding);
   }
 };

@@ -43,12 +43,11 @@ fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
 }
 
 /// Reads a table with the preprocessing of a checkpoint.
-void carry_on(Flags flags, Stage stage, const fulgur::State& hparams, std::span<char*> arguments,
-              Data& data) {
+void carry_on(Flags flags, Stage stage, const fulgur::State& hparams, Data& data) {
   data.encoder.load_state(hparams.get<fulgur::State>("encoder"));
   const std::string target = data.encoder.target();
   const bool same_file = fingerprint(flags.data) == hparams.get<uint64_t>("file");
-  if (!same_file && stage != Stage::fit) flags.forget_layout_unless_among(arguments);
+
   if (stage == Stage::predict) flags.csv.skip_columns = {target};
 
   data.rest = data.encoder.read_csv(flags.data, flags.csv);
@@ -86,7 +85,7 @@ int main(int argc, char** argv) {
     const bool fresh = command.checkpoint().empty();
     const fulgur::State hparams = fresh ? start(flags, command.seed(), data)
                                         : fulgur::read_hyperparameters(command.checkpoint());
-    if (!fresh) carry_on(flags, command.stage(), hparams, std::span(argv, argc), data);
+    if (!fresh) carry_on(flags, command.stage(), hparams, data);
     Model model(hparams);
 
     command.trainer().add_callback(fulgur::ModelCheckpoint({.monitor = "val_loss"}));

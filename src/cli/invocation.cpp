@@ -136,6 +136,7 @@ bool Invocation::inherits(const Setting& setting) const {
   if (is_given(setting.name) || setting.name == "ckpt_path") return false;
   if (setting.alias == "trainer.default_root_dir") return false;
   if (stage != Stage::fit) {
+    if (!setting.describes.empty() && is_given(setting.describes)) return false;
     // Predicting for the training data because --data was forgotten would be no help.
     return (setting.alias.empty() && std::ranges::count(setting.required_for, stage) == 0) ||
            is_among(setting.alias, {"trainer.precision", "trainer.channels_last"});

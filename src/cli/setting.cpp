@@ -103,6 +103,7 @@ Setting Setting::of(const Flag& flag) {
           .kind = kind,
           .shape = variable.shape,
           .required_for = options.required_for,
+          .describes = options.describes,
           .get = get,
           .set = set};
 }

@@ -35,6 +35,7 @@ struct Setting {
   FlagShape shape = FlagShape::one;
   bool repeats = false;  ///< For a list: each mention of the flag takes one word.
   std::vector<Stage> required_for{};
+  std::string describes{};
   /// No words stand for an unset value or an empty list.
   std::function<Words()> get{};
   std::function<void(const Words&)> set{};

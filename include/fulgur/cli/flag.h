@@ -18,7 +18,10 @@ struct Setting;
 struct FlagOptions {
   FULGUR_OPTIONS;
   std::vector<std::string> choices{};  ///< The only values allowed, as they are typed.
-  std::optional<double> max{};         ///< For numbers, as min is; both ends are allowed.
+  /// Another flag, such as "data", whose value this one is about. An evaluation that is given that
+  /// flag does not take this one over from the checkpoint's run.
+  std::string describes{};
+  std::optional<double> max{};  ///< For numbers, as min is; both ends are allowed.
   std::optional<double> min{};
   std::vector<Stage> required_for{};  ///< The subcommands that cannot do without it.
 };
