@@ -44,6 +44,14 @@ void verify_checksum(const ByteSource& file) {
     fail("its checksum does not match its bytes");
 }
 
+bool is_zip(const File& file) {
+  constexpr std::string_view signature = "PK\3\4";
+  std::string start(std::min<uint64_t>(file.size(), signature.size() + 5), '\0');
+  file.read_at(0, start.data(), start.size());
+  // A safetensors header of that very length begins alike.
+  return start.starts_with(signature) && !start.ends_with('{');
+}
+
 File open_regular(const fs::path& path) {
   std::error_code unknown;
   if (fs::exists(path, unknown) && !fs::is_regular_file(path, unknown)) {
@@ -77,6 +85,8 @@ CheckpointFile::CheckpointFile(const fs::path& path, bool verify)
   File file = open_regular(path);
   std::string version;
   guarded([&] {
+    if (is_zip(file))
+      fail("it is a zip file, as torch.save and Lightning write; load_weights reads those");
     contents_ =
         std::make_unique<Contents>(Contents{.file = SafetensorsFile(ByteSource(std::move(file)))});
     const auto& metadata = contents_->file.metadata();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/crc32.h"
 #include "loggers/protobuf.h"
 
 namespace fulgur::detail {
@@ -17,12 +18,7 @@ std::string big_endian(uint64_t number) {
 
 std::string chunk(std::string_view type, const std::string& content) {
   const std::string body = std::string(type) + content;
-  uint32_t crc = ~0U;
-  for (const unsigned char byte : body) {
-    crc ^= byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0xEDB88320U);
-  }
-  return big_endian(content.size()) + body + big_endian(~crc);
+  return big_endian(content.size()) + body + big_endian(extend_crc32(0, body));
 }
 
 /// A zlib stream of stored blocks, which spares the core a dependency.

@@ -82,7 +82,7 @@ void with_run(Session& session, Module& module, Stage entry, const RunOptions& o
 
 /// Settings that were too coarse for so short a run would otherwise go unnoticed.
 void mention_what_never_came(const Session& session, const Fit& fit, StopReason reason) {
-  const Run& run = fit.run;
+  Run& run = fit.run;
   const bool reached_limit = reason == StopReason::max_epochs || reason == StopReason::max_steps;
   if (!reached_limit || run.global_step == 0 || run.group->rank() != 0) return;
   if (run.validates && run.cursor.validated_at < 0) {
@@ -90,7 +90,8 @@ void mention_what_never_came(const Session& session, const Fit& fit, StopReason 
          fit.settings.validate_every_steps ? "val_check_interval" : "check_val_every_n_epoch");
   }
   if (session.options().enable_progress_bar && !run.loggers.empty() &&
-      run.global_step < fit.settings.log_every_steps) {
+      run.global_step < fit.settings.log_every_steps &&
+      !run.metrics.take_row(Stage::fit, /*step_values=*/true).empty()) {
     inform("Loggers got no step values, as log_every_n_steps is {}", fit.settings.log_every_steps);
   }
 }

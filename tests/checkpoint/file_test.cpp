@@ -175,4 +175,15 @@ TEST(Format1, TheFrozenRunFolderResumesWhole) {
   EXPECT_GT(compared, 100);
 }
 
+TEST(CheckpointFile, OfPythonsKindIsPointedToLoadWeights) {
+  const TempDir folder;
+  Model model;
+  save_weights(model, folder.path() / "weights.pt");
+  EXPECT_THAT(error_of([&] {
+                Trainer(quiet()).validate(model, regression_loader(2, {}),
+                                          {.ckpt_path = folder.path() / "weights.pt"});
+              }),
+              Mentions("zip file", "load_weights"));
+}
+
 }  // namespace
