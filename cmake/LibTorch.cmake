@@ -51,6 +51,11 @@ macro(fulgur_import_torch)
       endif()
       target_link_libraries(fulgur::torch INTERFACE torch)
     endif()
+    # conda-forge's LibTorch needs the C++ library beside it, which is newer than the system's.
+    cmake_path(IS_PREFIX fulgur_torch_prefix "${CMAKE_CXX_COMPILER}" fulgur_compiler_beside_torch)
+    if(EXISTS "${fulgur_torch_prefix}/lib/libstdc++.so.6" AND NOT fulgur_compiler_beside_torch)
+      target_link_libraries(fulgur::torch INTERFACE "${fulgur_torch_prefix}/lib/libstdc++.so.6")
+    endif()
     # Older LibTorch exports templates under names that Clang mangles otherwise since version 18.
     if(fulgur_torch_version VERSION_LESS 2.14)
       target_compile_options(fulgur::torch INTERFACE
