@@ -7,6 +7,8 @@
 #include <charconv>
 #include <utility>
 
+#include "core/unicode.h"
+
 namespace fulgur::detail {
 
 namespace {
@@ -29,21 +31,6 @@ constexpr auto dtypes =
                                                       {"BOOL", Type::Bool},
                                                       {"F8_E4M3", Type::Float8_e4m3fn},
                                                       {"F8_E5M2", Type::Float8_e5m2}});
-
-/// The bytes of the well-formed UTF-8 character that the text starts with, or 0.
-size_t character_length(std::string_view text) {
-  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<uint8_t>(text[i]) : 0U; };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const size_t length = std::countl_one(static_cast<uint8_t>(lead));
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-  }
-  const bool overlong = (lead == 0xE0 && byte(1) < 0xA0) || (lead == 0xF0 && byte(1) < 0x90);
-  const bool out_of_range = (lead == 0xED && byte(1) > 0x9F) || (lead == 0xF4 && byte(1) > 0x8F);
-  return overlong || out_of_range ? 0 : length;
-}
 
 }  // namespace
 

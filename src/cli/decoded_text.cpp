@@ -2,16 +2,11 @@
 
 #include <cstdint>
 
+#include "core/unicode.h"
+
 namespace fulgur::detail {
 
 namespace {
-
-void append_utf8(std::string& text, uint32_t code) {
-  const int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  text += static_cast<char>(more == 0 ? code : (0xFF80U >> more) | (code >> (6 * more)));
-  for (int i = more - 1; i >= 0; --i)
-    text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
 
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit = [&](size_t at) {

@@ -9,7 +9,7 @@
 #include "cli/process.h"
 #include "cli/words.h"
 #include "core/text.h"
-#include "loggers/unicode.h"
+#include "core/unicode.h"
 
 namespace fulgur::detail {
 

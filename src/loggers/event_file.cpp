@@ -9,8 +9,8 @@
 #include <chrono>
 #include <cmath>
 
+#include "core/unicode.h"
 #include "loggers/png.h"
-#include "loggers/unicode.h"
 #include "loggers/yaml.h"
 
 namespace fulgur::detail {

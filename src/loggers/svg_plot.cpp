@@ -8,8 +8,8 @@
 #include <functional>
 #include <span>
 
+#include "core/unicode.h"
 #include "loggers/plot_axis.h"
-#include "loggers/unicode.h"
 
 namespace fulgur::detail {
 

@@ -8,7 +8,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "loggers/unicode.h"
+#include "core/unicode.h"
 
 namespace fulgur::detail {
 

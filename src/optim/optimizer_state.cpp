@@ -192,6 +192,8 @@ torch::Tensor ParameterNames::named(const std::string& name) const {
   return found == parameters_.end() ? torch::Tensor() : found->second;
 }
 
+bool is_stock(const optim::Optimizer& optimizer) { return codec_for(optimizer) != nullptr; }
+
 State save_optimizer(const optim::Optimizer& optimizer, const ParameterNames& names) {
   const Codec* codec = codec_for(optimizer);
   State state{{"type", type_name(typeid(optimizer))},

@@ -30,6 +30,9 @@ class ParameterNames {
   std::map<std::string, torch::Tensor> parameters_;
 };
 
+/// Whether it is one of LibTorch's own, whose whole state is within reach.
+bool is_stock(const torch::optim::Optimizer& optimizer);
+
 /// Tensors are shared, not copied.
 State save_optimizer(const torch::optim::Optimizer& optimizer, const ParameterNames& names);
 

@@ -2,16 +2,11 @@
 
 #include <torch/optim.h>
 
+#include "optim/optimizer_state.h"
+
 namespace fulgur::detail {
 
 namespace optim = torch::optim;
-
-bool is_stock(const optim::Optimizer& optimizer) {
-  const std::type_info& type = typeid(optimizer);
-  return type == typeid(optim::SGD) || type == typeid(optim::Adam) ||
-         type == typeid(optim::AdamW) || type == typeid(optim::RMSprop) ||
-         type == typeid(optim::Adagrad) || type == typeid(optim::LBFGS);
-}
 
 BorrowedOptimizer::BorrowedOptimizer(optim::Optimizer& optimizer)
     : optimizer_(optimizer), groups_(optimizer.param_groups()) {

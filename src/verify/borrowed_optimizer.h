@@ -8,9 +8,6 @@
 
 namespace fulgur::detail {
 
-/// Whether it is one of LibTorch's own, which keep nothing outside state() and their options.
-bool is_stock(const torch::optim::Optimizer& optimizer);
-
 /// Sets an optimizer's state and options aside, so that trial steps leave no trace in it.
 class BorrowedOptimizer {
  public:

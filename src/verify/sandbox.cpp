@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "optim/optimizer_state.h"
 
 namespace fulgur::detail {
 

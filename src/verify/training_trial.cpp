@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "core/tensors.h"
+#include "optim/optimizer_state.h"
 #include "verify/finite.h"
 #include "verify/layout.h"
 #include "verify/play.h"

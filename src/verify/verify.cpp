@@ -3,6 +3,7 @@
 #include <torch/optim/adam.h>
 
 #include "core/fail.h"
+#include "optim/optimizer_state.h"
 #include "verify/checks.h"
 #include "verify/layout.h"
 

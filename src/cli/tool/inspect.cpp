@@ -6,7 +6,7 @@
 #include "cli/process.h"
 #include "cli/tool/subcommand.h"
 #include "core/text.h"
-#include "loggers/unicode.h"
+#include "core/unicode.h"
 
 namespace fulgur::detail {
 

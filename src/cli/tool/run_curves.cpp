@@ -9,7 +9,7 @@
 #include "cli/tool/sheet.h"
 #include "cli/words.h"
 #include "core/files.h"
-#include "loggers/unicode.h"
+#include "core/unicode.h"
 
 namespace fulgur::detail {
 

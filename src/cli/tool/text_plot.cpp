@@ -7,8 +7,8 @@
 #include <functional>
 
 #include "core/text.h"
+#include "core/unicode.h"
 #include "loggers/plot_axis.h"
-#include "loggers/unicode.h"
 
 namespace fulgur::detail {
 

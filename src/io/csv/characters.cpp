@@ -5,6 +5,7 @@
 #include <clocale>
 #include <cwctype>
 
+#include "core/unicode.h"
 #include "io/csv/accents.h"
 
 namespace fulgur::detail::csv {
@@ -13,24 +14,13 @@ namespace {
 
 std::u32string code_points(std::string_view text) {
   std::u32string points;
-  while (!text.empty()) {
-    const size_t length = character_length(text);
-    char32_t point = static_cast<unsigned char>(text[0]);
-    if (length > 1) point &= 0xFFU >> (length + 1);
-    for (size_t i = 1; i < length; ++i) point = point << 6U | (text[i] & 0x3FU);
-    points += length == 0 ? U'\uFFFD' : point;
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
+  while (!text.empty()) points += take_character(text);
   return points;
 }
 
 std::string utf8_of(std::u32string_view points) {
   std::string text;
-  for (const char32_t point : points) {
-    const unsigned rest = unsigned{point >= 0x80} + (point >= 0x800) + (point >= 0x10000);
-    text += static_cast<char>((rest == 0 ? 0 : 0xFF80U >> rest) | point >> (6 * rest));
-    for (unsigned i = rest; i-- > 0;) text += static_cast<char>(0x80U | (point >> (6 * i) & 0x3FU));
-  }
+  for (const char32_t point : points) append_utf8(text, point);
   return text;
 }
 
@@ -59,20 +49,6 @@ char32_t plain_point(char32_t point) {
 }
 
 }  // namespace
-
-size_t character_length(std::string_view text) {
-  const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
-  const unsigned first = byte(0);
-  if (first < 0x80) return 1;
-  const size_t length = size_t{2} + (first >= 0xE0) + (first >= 0xF0);
-  if (first < 0xC2 || first > 0xF4 || text.size() < length) return 0;
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-  }
-  const bool overlong = (first == 0xE0 && byte(1) < 0xA0) || (first == 0xF0 && byte(1) < 0x90);
-  const bool no_character = (first == 0xED && byte(1) > 0x9F) || (first == 0xF4 && byte(1) > 0x8F);
-  return overlong || no_character ? 0 : length;
-}
 
 std::string_view trim(std::string_view text) {
   constexpr std::array<std::string_view, 6> wide = {"\u00A0", "\u2009", "\u200B",

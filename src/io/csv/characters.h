@@ -21,9 +21,6 @@ inline bool take_suffix(std::string_view& text, std::string_view suffix) {
   return true;
 }
 
-/// The length of the UTF-8 character that starts the text; 0 if it is malformed.
-size_t character_length(std::string_view text);
-
 /// Without spaces of any width, NULs and byte-order marks at its ends.
 std::string_view trim(std::string_view text);
 

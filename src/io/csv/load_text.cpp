@@ -9,6 +9,7 @@
 #include <memory>
 #include <system_error>
 
+#include "core/unicode.h"
 #include "io/csv/characters.h"
 
 namespace fulgur::detail::csv {

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "loggers/unicode.h"
+#include "core/unicode.h"
 
 namespace fulgur::detail {
 
