@@ -205,4 +205,27 @@ TEST(Ranks, CanReadWhatSaveCheckpointWrote) {
   trainer.validate(model, regression_loader(6, {}));
 }
 
+TEST(Ranks, WriteTheirOwnPredictionsAndKeepEarlierOnes) {
+  struct Echo : Module {
+    Output predict_step(const Batch& batch, Step& /*step*/) override {
+      return batch[0].tensor().to(torch::kByte);
+    }
+  } echo;
+  const TempDir root;
+  Trainer trainer(on_ranks({.default_root_dir = root.path()}));
+  const PredictionWriter& writer = trainer.add_callback(PredictionWriter());
+  const std::string file = fmt::format("predictions_rank{}.npy", own_rank());
+  std::string expected = "\n";
+  for (int sample = own_rank(); sample < 7; sample += ranks())
+    expected += static_cast<char>(sample);
+
+  trainer.predict(echo, counting_loader(7, {}), {.return_predictions = false});
+  const fs::path first = writer.dirpath();
+  trainer.predict(echo, counting_loader(3, {}), {.return_predictions = false});
+  EXPECT_EQ(writer.dirpath().filename(), "predictions-v1");
+  EXPECT_THAT(read_file(first / file), testing::EndsWith(expected));
+  // Keeps rank 0's folder until all have read.
+  Trainer(on_ranks()).predict(echo, counting_loader(3, {}));
+}
+
 }  // namespace
