@@ -168,7 +168,7 @@ def ranks(settings: Settings) -> None:
     print_table(["Contender", "Step", "Spread", "Samples a second, over one rank's"], rows)
     least = plan.LEAST_TWO_RANK_SPEEDUP
     print(f"At least {least}x one rank: {verdict(speedups[1] >= least)}.")
-        print(f"Faster than Lightning's DDP: {verdict(speedups[1] > speedups[2])}.")
+    print(f"Faster than Lightning's DDP: {verdict(speedups[1] > speedups[2])}.")
     print(f"Each rank sends {bytes_a_step(track) / 1e6:.3f} MB a step, with TCP's headers.")
 
 

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from terminal import Terminal
 
-# Long beside refilling the caches, short beside the drift.
-SHORTEST_TURN_SECONDS = 0.03
+# Short beside the drift. Each turn refills the caches and finds a progress bar due, so any shorter
+# would burden the fastest contenders with more redraws than a user gets.
+SHORTEST_TURN_SECONDS = 0.1
 
 
 class Process:
