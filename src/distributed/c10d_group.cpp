@@ -43,7 +43,7 @@ void C10dGroup::begin_run(std::chrono::duration<double> timeout) {
   timeout_ = timeout;
   watchdog_.start(timeout);
   ++runs_;
-  events_.clear();
+  announcements_ = 0;
   barrier();
 }
 
@@ -54,18 +54,20 @@ void C10dGroup::end_run() {
   barrier();
 }
 
-std::string C10dGroup::next_key(const std::string& event) {
-  return fmt::format("event {} {} {}", runs_, ++events_[event], event);
+std::string C10dGroup::next_key() {
+  return fmt::format("announcement {} {}", runs_, ++announcements_);
 }
 
-void C10dGroup::announce(const std::string& event) { store_->set(next_key(event), "done"); }
+void C10dGroup::announce() { store_->set(next_key(), "done"); }
 
-void C10dGroup::wait_for(const std::string& event, std::chrono::duration<double> timeout) {
+void C10dGroup::wait_for_announcement(std::chrono::duration<double> timeout) {
   try {
-    store_->wait({next_key(event)}, std::chrono::duration_cast<std::chrono::milliseconds>(timeout));
-  } catch (const c10::Error& error) {
-    fail("rank {} waited in vain for rank 0 to write \"{}\": {}", rank(), event,
-         error.what_without_backtrace());
+    store_->wait({next_key()}, std::chrono::duration_cast<std::chrono::milliseconds>(timeout));
+  } catch (const c10::DistNetworkError&) {
+    // Rank 0 has ended and taken the store along; if it failed, it says so itself.
+    return;
+  } catch (const c10::Error&) {
+    fail("rank {} waited {:g} s for rank 0 to make the same call", rank(), timeout.count());
   }
 }
 

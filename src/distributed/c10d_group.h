@@ -2,7 +2,6 @@
 
 #include <array>
 #include <chrono>
-#include <map>
 
 #include "core/process_group.h"
 #include "distributed/backends.h"
@@ -19,9 +18,9 @@ class C10dGroup final : public ProcessGroup {
   void begin_run(std::chrono::duration<double> timeout);
   /// Waits for the other ranks, after which any of them may exit.
   void end_run();
-  /// The n-th wait for an event since the last run ends with its n-th announcement.
-  void announce(const std::string& event);
-  void wait_for(const std::string& event, std::chrono::duration<double> timeout);
+  /// The n-th wait since the last run ends with rank 0's n-th announcement, or with its exit.
+  void announce();
+  void wait_for_announcement(std::chrono::duration<double> timeout);
 
   int rank() const override { return place_.rank; }
   int size() const override { return place_.world_size; }
@@ -41,7 +40,7 @@ class C10dGroup final : public ProcessGroup {
   template <class Options>
   Options options() const;
   std::function<void()> track(const c10::intrusive_ptr<c10d::Work>& work, bool on_host);
-  std::string next_key(const std::string& event);
+  std::string next_key();
   [[noreturn]] void throw_job_failure(const std::string& reason);
 
   Placement place_;
@@ -52,7 +51,7 @@ class C10dGroup final : public ProcessGroup {
   std::array<BackendPointer, 2> nccl_;
   bool blamed_another_ = false;
   int64_t runs_ = 0;
-  std::map<std::string, int64_t> events_;
+  int64_t announcements_ = 0;
 };
 
 }  // namespace fulgur::detail

@@ -62,15 +62,13 @@ Placement find_placement(int devices) {
   return {.world_size = devices};
 }
 
-void announce_to_ranks(int devices, const std::string& event,
-                       std::chrono::duration<double> timeout) {
+void announce_to_ranks(int devices, std::chrono::duration<double> timeout) {
   if (const Placement place = find_placement(devices); place.world_size > 1)
-    the_job(place, timeout).announce(event);
+    the_job(place, timeout).announce();
 }
 
-void wait_for_rank_zero(int devices, const std::string& event,
-                        std::chrono::duration<double> timeout) {
-  the_job(find_placement(devices), timeout).wait_for(event, timeout);
+void wait_for_rank_zero(int devices, std::chrono::duration<double> timeout) {
+  the_job(find_placement(devices), timeout).wait_for_announcement(timeout);
 }
 
 Membership::Membership(int devices, std::chrono::duration<double> timeout) {

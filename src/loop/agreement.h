@@ -1,7 +1,6 @@
 // What the ranks settle between them, so that each takes the same path through the loop.
 #pragma once
 
-#include "data/source.h"
 #include "hooks/run.h"
 
 namespace fulgur::detail {
@@ -20,13 +19,6 @@ bool on_any_rank(Run& run, bool own);
 
 /// Gives every rank rank 0's weights, buffers and loader seed, once it has checked that they fit.
 void start_from_rank_zero(Run& run);
-/// After a step. Buffers follow rank 0; but if any rank was idle, it has missed what batch hooks
-/// did to weights and rates, so all follow the first rank that was not.
-void align_ranks(Run& run, bool is_idle, bool any_was_idle);
-/// Throws if the weights differ between the ranks, as after a step that bypassed Fulgur.
-void check_same_weights(Run& run);
-/// Compares the first batch of a stream, once for each stage.
-void warn_of_twin_streams(Run& run, const Source& source, const std::optional<SizedBatch>& first);
 
 /// Ranks that were seeded alike would otherwise draw the same dropout masks and noise.
 void separate_random_streams(Run& run);

@@ -9,6 +9,7 @@
 #include "loop/agreement.h"
 #include "loop/autocast.h"
 #include "loop/notify.h"
+#include "loop/replicas.h"
 
 namespace fulgur::detail {
 

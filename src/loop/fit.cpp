@@ -7,6 +7,7 @@
 #include "loop/agreement.h"
 #include "loop/evaluation.h"
 #include "loop/notify.h"
+#include "loop/replicas.h"
 #include "loop/saving.h"
 
 namespace fulgur::detail {

@@ -92,7 +92,7 @@ void Session::save_checkpoint(Module& module, const std::filesystem::path& path)
         "hook");
   if (!path.has_filename()) fail("save_checkpoint: \"{}\" names no file", path.string());
   if (hardware_.placement.rank != 0) {
-    wait_for_rank_zero(hardware_.processes, path.string(), options_.distributed_timeout);
+    wait_for_rank_zero(hardware_.processes, options_.distributed_timeout);
     return;
   }
   const std::optional<State> whole = finished_fit_.state_with(module);
@@ -100,7 +100,7 @@ void Session::save_checkpoint(Module& module, const std::filesystem::path& path)
       whole ? *whole : capture_model(Run(module, Stage::predict, options_.default_root_dir));
   if (holds_opaque(state)) warn_of_opaque_state();
   write_checkpoint(path, state, whole ? fit_folder_.value_or("") : "");
-  announce_to_ranks(hardware_.processes, path.string(), options_.distributed_timeout);
+  announce_to_ranks(hardware_.processes, options_.distributed_timeout);
 }
 
 void Session::reset_callbacks() {

@@ -193,14 +193,14 @@ TEST(Ranks, CanReadWhatSaveCheckpointWrote) {
         "saved.ckpt";
   };
   trainer.fit(model, regression_loader(6, {}));
-  if (trainer.rank() == 0) {
-    trainer.save_checkpoint(model, path.string() + ".alone");
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  }
+  if (trainer.rank() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
   trainer.save_checkpoint(model, path);
   Model loaded;
   load_weights(loaded, path);
   EXPECT_EQ(distance(weights_of(loaded), weights_of(model)), 0);
+  // Neither a path that differs between ranks nor a call on rank 0 alone holds anyone up.
+  trainer.save_checkpoint(model, own.path() / "own.ckpt");
+  if (trainer.rank() == 0) trainer.save_checkpoint(model, own.path() / "alone.ckpt");
   // Keeps rank 0's folder until all have read.
   trainer.validate(model, regression_loader(6, {}));
 }
