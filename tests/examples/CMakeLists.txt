@@ -27,3 +27,6 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CTestCustom.cmake @ONLY CONTENT [[
 set(CTEST_CUSTOM_POST_TEST "\"@CMAKE_COMMAND@\" -P \"@CMAKE_CURRENT_SOURCE_DIR@/explain_skip.cmake\"")
 ]])
 fulgur_example_test(gan "\n([89][0-9]|100)% of the drawn points are on the ring, in 12 of")
+
+add_test(NAME apostrophe COMMAND ${PROJECT_SOURCE_DIR}/run example "Bob's")
+set_tests_properties(apostrophe PROPERTIES PASS_REGULAR_EXPRESSION "usage: ./run example NAME")
