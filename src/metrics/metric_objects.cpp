@@ -18,7 +18,7 @@ LogSite lasting(LogSite site) {
 
 }  // namespace
 
-thread_local std::weak_ptr<const std::vector<MetricObjects::Entry>> MetricObjects::unclaimed_here_;
+thread_local std::weak_ptr<const std::vector<MetricObjects::Entry>> MetricObjects::unclaimed_here;
 
 std::optional<double> MetricObjects::value_of(const Metric& metric, const Totals& totals) {
   if (totals.empty()) return std::nullopt;
@@ -99,7 +99,7 @@ void MetricObjects::publish(Stage stage, Span span, const Gather& gather) {
     if (Metric* metric = metric_of(*entry)) {
       metric->link_.logged = entry->of_all_ranks;
     } else {
-      if (!unclaimed_) unclaimed_here_ = unclaimed_ = std::make_shared<std::vector<Entry>>();
+      if (!unclaimed_) unclaimed_here = unclaimed_ = std::make_shared<std::vector<Entry>>();
       unclaimed_->push_back(*entry);
     }
     if (entry->value) publish(*entry, *entry->value);
@@ -109,14 +109,15 @@ void MetricObjects::publish(Stage stage, Span span, const Gather& gather) {
     if (old.site.stage != stage) return false;
     if (const auto now = entries_.find(key); now == entries_.end() || !now->second.value) {
       store_.withdraw(old.name, lasting(old.site));
-      if (old.options.on_step == true) store_.withdraw(old.name + "_epoch", lasting(old.site));
+      if (old.options.on_step.value_or(false))
+        store_.withdraw(old.name + "_epoch", lasting(old.site));
     }
     return true;
   });
 }
 
 std::optional<Totals> MetricObjects::unclaimed_totals(const Metric& metric) {
-  const auto unclaimed = unclaimed_here_.lock();
+  const auto unclaimed = unclaimed_here.lock();
   if (!unclaimed) return std::nullopt;
   const Entry* found = nullptr;
   for (const Entry& entry : *unclaimed) {

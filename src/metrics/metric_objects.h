@@ -76,7 +76,7 @@ class MetricObjects {
   std::map<const Metric*, Taken> taken_;
   std::map<std::string, Entry> expiring_;  ///< Of the epoch before, with values that still stand.
   std::shared_ptr<std::vector<Entry>> unclaimed_;
-  static thread_local std::weak_ptr<const std::vector<Entry>> unclaimed_here_;
+  static thread_local std::weak_ptr<const std::vector<Entry>> unclaimed_here;
 };
 
 }  // namespace fulgur::detail
