@@ -23,7 +23,13 @@ Finding failure(Check check, Fault fault);
 Finding warning(Check check, Fault fault);
 /// A warning for each fault, or else that the check has passed.
 Findings warnings_or_pass(Check check, const std::vector<Fault>& faults);
-inline bool is_alarm(const Finding& finding) { return finding.verdict >= Verdict::warning; }
+/// A failure is worse than a warning, though it comes first in the enumeration.
+inline bool is_worse(Verdict verdict, Verdict than) {
+  return than != Verdict::failed && (verdict == Verdict::failed || verdict > than);
+}
+inline bool is_alarm(const Finding& finding) {
+  return is_worse(finding.verdict, Verdict::inconclusive);
+}
 
 /// Whether the options ask for the check, where it needs asking, and do not skip it.
 bool wants(const VerifyOptions& options, Check check);

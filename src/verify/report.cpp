@@ -33,7 +33,8 @@ std::string alarm_text(const Finding& finding) {
 std::string open_questions(const Report& report, const std::vector<Finding>& findings) {
   std::vector<std::pair<std::string, std::vector<std::string>>> reasons;
   for (const Finding& finding : findings) {
-    if (finding.verdict != Verdict::inconclusive || report.verdict(finding.check) > finding.verdict)
+    if (finding.verdict != Verdict::inconclusive ||
+        detail::is_worse(report.verdict(finding.check), finding.verdict))
       continue;
     auto same = std::ranges::find(reasons, finding.text, [](auto& reason) { return reason.first; });
     if (same == reasons.end()) same = reasons.insert(same, {finding.text, {}});
@@ -85,7 +86,7 @@ bool Report::has_warnings() const {
 Verdict Report::verdict(Check check) const {
   Verdict worst = Verdict::skipped;
   for (const Finding& finding : findings_) {
-    if (finding.check == check) worst = std::max(worst, finding.verdict);
+    if (finding.check == check && detail::is_worse(finding.verdict, worst)) worst = finding.verdict;
   }
   return worst;
 }

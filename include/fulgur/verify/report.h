@@ -9,7 +9,7 @@
 namespace fulgur {
 
 /// `skipped` is for a check that was not asked for, or has nothing to look at.
-enum class Verdict { skipped, passed, inconclusive, warning, failed };
+enum class Verdict { skipped, passed, inconclusive, failed, warning };
 
 class Report;
 

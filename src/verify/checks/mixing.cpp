@@ -176,7 +176,7 @@ Finding judge_mixing_in_outputs(const Comparison& comparison, const std::vector<
     if (axes.empty()) continue;
     Finding finding =
         judge_output(comparison, index, axes, fmt::format("{}'s {}", source, paths[i]));
-    if (finding.verdict > worst.verdict) worst = std::move(finding);
+    if (is_worse(finding.verdict, worst.verdict)) worst = std::move(finding);
   }
   if (worst.verdict == Verdict::failed) return worst;
   Finding layers = judge_layers(comparison, fmt::format("the result of {}", source));
