@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/shared_heap.h"
+
 namespace fulgur::detail {
 
 namespace {
@@ -19,6 +22,7 @@ namespace {
 constexpr size_t smallest_block = size_t{64} << 10U;
 constexpr size_t most_idle_bytes = size_t{1} << 30U;
 constexpr size_t most_idle_blocks = 1024;
+constexpr size_t least_worth_trimming = size_t{8} << 20U;
 
 /// Smaller blocks come in classes, four to each doubling. malloc keeps them too, but is slow to
 /// find aligned ones.
@@ -57,6 +61,7 @@ struct Pool {
   size_t idle_bytes = 0;
   size_t used_bytes = 0;
   size_t peak_used_bytes = 0;
+  size_t trimmed_bytes = 0;  ///< Freed, and perhaps still resident.
   std::array<std::vector<void*>, num_classes> idle_by_class;
 
   void shrink_to(size_t bytes) {
@@ -107,6 +112,7 @@ class CachingAllocator final : public c10::Allocator {
     if (own_pool || (current != this && current != plain_)) return false;
     own_pool = new Pool;
     ++pools_;
+    shared_heap::attach();
     c10::SetCPUAllocator(this);
     return true;
   }
@@ -117,7 +123,22 @@ class CachingAllocator final : public c10::Allocator {
     own_pool->shrink_to(0);
     for (const auto& idle : own_pool->idle_by_class) std::ranges::for_each(idle, c10::free_cpu);
     delete std::exchange(own_pool, nullptr);
+    shared_heap::detach();
     if (--pools_ == 0 && c10::GetCPUAllocator() == this) c10::SetCPUAllocator(plain_);
+  }
+
+  /// Gives this thread's idle blocks back to the system.
+  void trim() {
+    {
+      const std::scoped_lock lock(mutex_);
+      own_pool->trimmed_bytes += own_pool->idle_bytes;
+      own_pool->shrink_to(0);
+    }
+    if (own_pool->trimmed_bytes < least_worth_trimming) return;
+    own_pool->trimmed_bytes = 0;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
   }
 
   c10::DataPtr allocate(size_t bytes) override {
@@ -151,6 +172,7 @@ class CachingAllocator final : public c10::Allocator {
     } else {
       // With ever-changing shapes, the cache must not grow past what training itself has needed.
       pool.shrink_to(std::max(pool.peak_used_bytes, used));
+      if (used > pool.peak_used_bytes) shared_heap::release_idle_beyond(most_idle_bytes);
       data = c10::alloc_cpu(bytes);
     }
     pool.used_bytes = used;
@@ -180,12 +202,33 @@ class CachingAllocator final : public c10::Allocator {
   int pools_ = 0;
 };
 
+class KernelAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    bool grew = false;
+    void* data = bytes >= smallest_block && own_pool ? shared_heap::take(bytes, grew) : nullptr;
+    if (!data) return c10::GetCPUAllocator()->allocate(bytes);
+    // The heap is taking over from LibTorch, after the model checks or a step that was recorded.
+    if (grew) CachingAllocator::get().trim();
+    return {data, data, &shared_heap::give_back, c10::Device(c10::kCPU)};
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
 }  // namespace
 
 BlockCache::BlockCache() : active_(CachingAllocator::get().attach()) {}
 
 BlockCache::~BlockCache() {
   if (active_) CachingAllocator::get().detach();
+}
+
+c10::Allocator* kernel_allocator() {
+  // Never destroyed, as tensors remember their allocator.
+  static auto* const allocator = new KernelAllocator;
+  return allocator;
 }
 
 }  // namespace fulgur::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/Allocator.h>
+
 namespace fulgur::detail {
 
 /// While it lives, CPU tensors that this thread frees are kept for its next ones of that
@@ -16,5 +18,10 @@ class BlockCache {
  private:
   bool active_ = false;
 };
+
+/// For the results and the scratch of Fulgur's kernels and plans. Under a BlockCache, large ones
+/// share a PageHeap. LibTorch's own cannot: oneDNN frees its memory through whichever allocator is
+/// installed at that time, so that must come from malloc.
+c10::Allocator* kernel_allocator();
 
 }  // namespace fulgur::detail

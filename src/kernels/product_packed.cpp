@@ -1,15 +1,14 @@
 #include "kernels/product_packed.h"
 
-#include <c10/core/CPUAllocator.h>
-
 #include <algorithm>
 
+#include "core/block_cache.h"
 #include "kernels/threads.h"
 
 namespace fulgur::detail::kernels {
 
 FloatBuffer::FloatBuffer(int64_t size)
-    : memory_(c10::GetCPUAllocator()->allocate(size * sizeof(float))) {}
+    : memory_(kernel_allocator()->allocate(size * sizeof(float))) {}
 
 PackedMatrix::PackedMatrix(MatrixView<const float> matrix, int64_t rows, int64_t columns)
     : rows_(rows), panels_(rows * round_up(columns, loops_.panel)) {

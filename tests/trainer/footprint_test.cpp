@@ -1,6 +1,8 @@
 #include <c10/core/CPUAllocator.h>
 #include <malloc.h>
 
+#include <fstream>
+
 #include "support/models.h"
 #include "support/support.h"
 
@@ -14,6 +16,12 @@ constexpr int64_t megabyte = 1 << 20;
 int64_t allocated_megabytes() {
   const auto heap = mallinfo();
   return (int64_t{heap.uordblks} + heap.hblkhd) / megabyte;
+}
+
+int64_t resident_megabytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * getpagesize() / megabyte;
 }
 
 torch::Tensor block_of(int64_t megabytes) {
@@ -50,6 +58,29 @@ TEST(BlockCache, StaysBoundedWhenShapesKeepChanging) {
   };
   EXPECT_EQ(Trainer(quiet({.max_epochs = 1})).fit(model, regression_loader(30, {})).global_step(),
             30);
+}
+
+TEST(BlockCache, ResultsOfAnySizeShareMemoryThatIsGivenBackAtTheEnd) {
+  const int64_t before = resident_megabytes();
+  std::vector<torch::Tensor> survivors;
+  Model model;
+  model.training = [&](const Batch& batch, Step& step) {
+    const int64_t pieces = 1 + step.batch_idx();
+    std::vector<torch::Tensor> results;
+    results.reserve(pieces);
+    for (int64_t i = 0; i < pieces; ++i)
+      results.push_back(torch::ones(1).expand(40 * megabyte / pieces).abs());
+    survivors.push_back(results.back().narrow(0, 0, 50'000) * pieces);
+    EXPECT_LT(resident_megabytes() - before, 260);
+    return model.loss(batch);
+  };
+  Trainer(quiet({.max_epochs = 1})).fit(model, regression_loader(4, {}));
+
+  EXPECT_LT(resident_megabytes() - before, 60);
+  for (int64_t value = 0; torch::Tensor& survivor : survivors) {
+    EXPECT_TRUE(survivor.eq(++value).all().item<bool>());
+    EXPECT_EQ(survivor.resize_(megabyte)[0].item<int64_t>(), value);
+  }
 }
 
 TEST(FusedStep, LeavesThreadsAndDenormalsAsTheyWere) {

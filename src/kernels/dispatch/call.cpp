@@ -2,6 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "core/block_cache.h"
+
 namespace fulgur::detail::kernels {
 
 namespace {
@@ -148,12 +150,16 @@ Argument Call::result() { return note(results_[result_count_++].toTensor()); }
 
 Argument Call::allocate(c10::IntArrayRef sizes, at::ScalarType type) {
   if (has_been_made_) return result();
-  return note(allocated_[result_count_++] = at::detail::empty_cpu(sizes, type));
+  return note(allocated_[result_count_++] = at::detail::empty_generic(
+                  sizes, kernel_allocator(), c10::DispatchKeySet(c10::DispatchKey::CPU), type,
+                  std::nullopt));
 }
 
 Argument Call::allocate(c10::IntArrayRef sizes, c10::IntArrayRef strides, at::ScalarType type) {
   if (has_been_made_) return result();
-  return note(allocated_[result_count_++] = at::detail::empty_strided_cpu(sizes, strides, type));
+  return note(
+      allocated_[result_count_++] = at::detail::empty_strided_generic(
+          sizes, strides, kernel_allocator(), c10::DispatchKeySet(c10::DispatchKey::CPU), type));
 }
 
 Argument Call::reuse_self() {

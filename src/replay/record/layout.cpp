@@ -1,6 +1,6 @@
 #include "replay/record/layout.h"
 
-#include <c10/core/CPUAllocator.h>
+#include "core/block_cache.h"
 
 namespace fulgur::detail::replay {
 
@@ -52,7 +52,7 @@ at::Tensor make_tensor(Memory memory, const Layout& layout, const c10::VariableV
 }
 
 c10::Storage allocate_storage(int64_t bytes) {
-  return {c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(),
+  return {c10::Storage::use_byte_size_t(), bytes, kernel_allocator(),
           /*resizable=*/true};
 }
 
