@@ -21,6 +21,12 @@ class ChannelBlocks {
     int64_t channel;
     int64_t offset;
     ChannelPiece elements;
+
+    Tile tile() const {
+      const auto& [x, dy, channels, pixels, stride, channels_last] = elements;
+      return {offset / stride, channels_last ? pixels : channels, offset % stride,
+              channels_last ? channels : pixels};
+    }
   };
 
   static int64_t pixels_for(const ChannelLayout& layout) {
@@ -63,19 +69,20 @@ ChannelSums::ChannelSums(const ChannelLayout& layout)
       rows_(3 * layout.samples * pieces_per_sample_ * layout.channels) {}
 
 ChannelSums::ChannelSums(const ChannelLayout& layout, const float* x) : ChannelSums(layout) {
-  add_up(x, nullptr, nullptr, 0);
+  add_up(x, nullptr, nullptr, 0, nullptr);
 }
 
 ChannelSums::ChannelSums(const ChannelLayout& layout, const float* x, const float* dy,
-                         const float* centres, int64_t centre_stride)
+                         const float* centres, int64_t centre_stride, Prepare prepare)
     : ChannelSums(layout) {
-  add_up(x, dy, centres, centre_stride);
+  add_up(x, dy, centres, centre_stride, prepare);
 }
 
 void ChannelSums::add_up(const float* x, const float* dy, const float* centres,
-                         int64_t centre_stride) {
+                         int64_t centre_stride, Prepare prepare) {
   const int64_t channels = layout_.channels;
   ChannelBlocks::share(layout_, x, dy, [&](const ChannelBlocks::Block& block) {
+    if (prepare) prepare(block.tile());
     float* own = &rows_[3 * block.piece * channels + block.channel];
     if (centres)
       std::copy_n(centres + block.sample * centre_stride + block.channel, block.elements.channels,

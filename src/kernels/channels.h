@@ -4,9 +4,15 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/product.h"
+
 namespace fulgur::detail::kernels {
 
 struct ChannelLayout {
+  /// The tensor as the dense matrix that it is in memory.
+  int64_t rows() const { return samples * (channels_last ? pixels : channels); }
+  int64_t columns() const { return channels_last ? channels : pixels; }
+
   int64_t samples;
   int64_t channels;
   int64_t pixels;
@@ -17,11 +23,14 @@ struct ChannelLayout {
 /// add up accurately. With d = x - centre, a piece has the sums of u and u d.
 class ChannelSums {
  public:
+  using Prepare = c10::function_ref<void(const Tile&)>;
+
   /// u is d, and the centre is the piece's mean.
   ChannelSums(const ChannelLayout& layout, const float* x);
-  /// u is dy. `centres` has a row for each sample, `centre_stride` apart.
+  /// u is dy. `centres` has a row for each sample, `centre_stride` apart. `prepare`, if there is
+  /// one, gets each part of `dy` before it is read.
   ChannelSums(const ChannelLayout& layout, const float* x, const float* dy, const float* centres,
-              int64_t centre_stride);
+              int64_t centre_stride, Prepare prepare);
 
   /// For each channel, over a range of the samples.
   struct Totals {
@@ -35,7 +44,8 @@ class ChannelSums {
 
  private:
   explicit ChannelSums(const ChannelLayout& layout);
-  void add_up(const float* x, const float* dy, const float* centres, int64_t centre_stride);
+  void add_up(const float* x, const float* dy, const float* centres, int64_t centre_stride,
+              Prepare prepare);
   int64_t pixels_of(int64_t piece) const;
 
   ChannelLayout layout_;
@@ -55,7 +65,7 @@ struct ChannelAffine {
         offset(centre),
         gain(centre) {}
 
-  /// `dy` may be null.
+  /// `dy` may be null, or `result`.
   void apply(const ChannelLayout& layout, const float* x, const float* dy, float* result) const;
 
   int64_t stride;

@@ -46,6 +46,11 @@ class EpilogueKernel final : public Kernel {
     return true;
   }
 
+  bool uses(int pointer) const override {
+    if (pointer == produced_) return home_ == produced_ || (as_bias_ && as_bias_->sum == produced_);
+    return pointer < produced_ || program.uses(pointer) || (as_bias_ && pointer == as_bias_->sum);
+  }
+
   std::shared_ptr<const Producer> producer;
   Chain chain;
   Program program;
@@ -119,11 +124,52 @@ class RowPipeline final : public Kernel {
     return true;
   }
 
+  bool uses(int pointer) const override {
+    return pointer != first_pointers_ - 1 && pointer != first_pointers_;
+  }
+
  private:
   std::shared_ptr<const Producer> producer_;
   std::shared_ptr<const RowConsumer> consumer_;
   int first_pointers_ = producer_->shape()->pointers;
   int pointers_ = first_pointers_ + consumer_->shape()->pointers;
+};
+
+/// Elementwise work that makes each part of a consumer's first argument just before it is read.
+class PrologueKernel final : public Kernel {
+ public:
+  /// The chain writes that argument to `made`, or else to `home` in its place.
+  PrologueKernel(const Chain& chain, int chain_pointers, int made, int home,
+                 std::shared_ptr<const TileConsumer> consumer)
+      : program(chain, Program::Use::tiles),
+        first_(chain_pointers),
+        made_(made),
+        home_(home),
+        consumer_(std::move(consumer)) {}
+
+  bool run(void* const* addresses, const double* values) const override {
+    auto own = redirected(addresses, first_ + consumer_->shape().pointers, made_, home_);
+    own[first_] = own[made_];
+    consumer_->consume(&own[first_],
+                       [&](const Tile& tile) { program.run_tile(own.data(), values, tile); });
+    return true;
+  }
+
+  bool uses(int pointer) const override {
+    return pointer == made_ ? home_ == made_ : pointer > first_ || program.uses(pointer);
+  }
+
+  bool may_overwrite(int input, int result) const override {
+    return program.may_overwrite(input, result == home_ ? made_ : result);
+  }
+
+  Program program;
+
+ private:
+  int first_;
+  int made_;
+  int home_;
+  std::shared_ptr<const TileConsumer> consumer_;
 };
 
 KernelPtr fuse_chains(const ElementwiseKernel& first, const ElementwiseKernel& second,
@@ -183,9 +229,41 @@ KernelPtr fuse_rows(const std::shared_ptr<const Producer>& producer,
   return std::make_shared<const RowPipeline>(producer, consumer);
 }
 
+KernelPtr fuse_prologue(const ElementwiseKernel& first,
+                        const std::shared_ptr<const TileConsumer>& consumer, const Joint& joint) {
+  const TileConsumer::Shape shape = consumer->shape();
+  const Link& last = first.chain.links.back();
+  const int made = last.result.slot;
+  const auto others = joint.same_as.subspan(first.pointers + 1);
+  // The consumer may read its other arguments before the chain has come to them.
+  const auto writes_other = [&](const Link& link) {
+    return link.typed_loop || std::ranges::count(others, joint.same_as[link.result.slot]) > 0;
+  };
+  if (joint.same_as[first.pointers] != joint.same_as[made] || !last.stored ||
+      last.result.type != Element::float32 || std::ranges::any_of(first.chain.links, writes_other))
+    return nullptr;
+  const std::optional<Chain> chain =
+      reshape_chain(first.chain, last.result.strides, {shape.rows, shape.columns});
+  const PerAxis dense{shape.rows > 1 ? shape.columns : 0, shape.columns > 1 ? 1 : 0};
+  if (!chain || chain->links.back().result.strides != dense) return nullptr;
+  int uses = 0;
+  for_each_tensor_of(*chain, [&](const Operand& operand) {
+    uses += joint.same_as[operand.slot] == joint.same_as[made] ? 1 : 0;
+  });
+  const bool is_temporary = uses == 1 && is_unneeded(joint, joint.same_as[made]);
+  auto both = std::make_shared<const PrologueKernel>(
+      *chain, first.pointers, made,
+      is_temporary && shape.result >= 0 ? first.pointers + shape.result : made, consumer);
+  return both->program.fits() && both->program.strided_operands() == 0 ? both : nullptr;
+}
+
 }  // namespace
 
 KernelPtr fuse(const KernelPtr& first, const KernelPtr& second, const Joint& joint) {
+  if (const auto consumer = std::dynamic_pointer_cast<const TileConsumer>(second)) {
+    const auto* chain = dynamic_cast<const ElementwiseKernel*>(first.get());
+    return chain ? fuse_prologue(*chain, consumer, joint) : nullptr;
+  }
   const auto* then = dynamic_cast<const ElementwiseKernel*>(second.get());
   const auto producer = std::dynamic_pointer_cast<const Producer>(first);
   if (const auto shape = producer ? producer->shape() : std::nullopt) {

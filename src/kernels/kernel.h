@@ -20,6 +20,11 @@ class Kernel {
   /// False if the values are ones that LibTorch refuses, such as an index out of range. No argument
   /// has been changed then, and LibTorch's kernel gives the error.
   virtual bool run(void* const* pointers, const double* numbers) const = 0;
+
+  /// False for a pointer that needs no memory, such as one to a value between fused kernels.
+  virtual bool uses(int /*pointer*/) const { return true; }
+  /// Whether `result` may point to the elements of `input`, which are then lost.
+  virtual bool may_overwrite(int /*input*/, int /*result*/) const { return false; }
 };
 
 using KernelPtr = std::shared_ptr<const Kernel>;

@@ -36,4 +36,31 @@ class RowConsumer : public Kernel {
   virtual void consume(void* const* pointers, int64_t first_row, int64_t rows) const = 0;
 };
 
+/// A kernel that begins by reading its first argument part by part. `fuse` lets elementwise work
+/// make each part just before.
+class TileConsumer : public Kernel {
+ public:
+  /// The first argument, as the dense matrix that it is in memory.
+  struct Shape {
+    int64_t rows;
+    int64_t columns;
+    int pointers;
+    /// The result that may take that argument's place, or -1.
+    int result;
+  };
+
+  virtual Shape shape() const = 0;
+  /// `prepare`, if there is one, gets each part once, on any thread.
+  virtual void consume(void* const* pointers,
+                       c10::function_ref<void(const Tile&)> prepare) const = 0;
+
+  bool run(void* const* pointers, const double* /*numbers*/) const final {
+    consume(pointers, nullptr);
+    return true;
+  }
+  bool may_overwrite(int input, int result) const final {
+    return input == 0 && result == shape().result;
+  }
+};
+
 }  // namespace fulgur::detail::kernels

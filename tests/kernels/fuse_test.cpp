@@ -166,6 +166,37 @@ TEST(Fuse, TheGradientOfCrossEntropyIsOneKernel) {
   }
 }
 
+TEST(Fuse, ANormsGradientTakesThoseOfTheResidualSumAndTheActivation) {
+  at::manual_seed(9);
+  const c10::IValue absent;
+  const std::array wanted{true, true, true};
+  for (const Sizes& sizes : {Sizes{3, 20, 7, 9}, {2, 6, 50, 47}, {5, 200, 8, 8}}) {
+    for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
+      const auto images = [&] { return random_floats(sizes).contiguous(format); };
+      const at::Tensor x = images();
+      const at::Tensor weight = random_floats({sizes[1]});
+      for (const bool keeps_the_sum : {false, true}) {
+        Sequence batch;
+        const at::Tensor sum = batch("add.Tensor", {images(), images()});
+        const at::Tensor dy = batch("threshold_backward", {sum, images(), 0});
+        const at::Tensor dx = batch("native_batch_norm_backward",
+                                    {dy, x, weight, absent, absent, random_floats({sizes[1]}),
+                                     weight.abs(), true, 1e-5, wanted});
+        EXPECT_EQ(batch.expect_same_bits_when_fused({dx, keeps_the_sum ? dy : dx}), 1);
+        EXPECT_EQ(dy.eq(77).all().item<bool>(), !keeps_the_sum);
+      }
+
+      Sequence group;
+      const at::Tensor dy = group("mul_.Tensor", {group.input(images()), images()});
+      const at::Tensor dx =
+          group("native_group_norm_backward",
+                {dy, x, random_floats({sizes[0], 2}), random_floats({sizes[0], 2}), weight,
+                 sizes[0], sizes[1], sizes[2] * sizes[3], 2, wanted});
+      EXPECT_EQ(group.expect_same_bits_when_fused({dx}), 1);
+    }
+  }
+}
+
 TEST(Fuse, NotWhereAFactorWouldBeOverwrittenOrShapesDiffer) {
   at::manual_seed(3);
   Sequence call;

@@ -158,6 +158,35 @@ TEST_F(WithKernels, TheArenaStaysSmallWhateverTheSizes) {
   EXPECT_TRUE(chain.run(x).equal(chain.expected));
 }
 
+TEST_F(WithKernels, AResultTakesThePlaceOfAnOperandThatDies) {
+  const Tensor x = torch::randn({300, 300});
+  Recorded chain(x, [](const Tensor& t) { return (t.softmax(0).tanh() + t).exp(); });
+  replay::optimize(chain.program);
+  const auto& allocates = chain.program.instructions.back().allocates;
+  ASSERT_EQ(allocates.size(), 1U) << "the values between fused kernels need no memory";
+  EXPECT_EQ(allocates.front().overwrites, 1);
+  EXPECT_TRUE(chain.run(x).equal(chain.expected));
+}
+
+TEST_F(WithKernels, AnOperandIsNotOverwrittenWhileItIsNeeded) {
+  const Tensor x = torch::randn({300, 300});
+  const std::vector<std::function<Tensor(const Tensor&)>> uses{
+      [](const Tensor& s) { return s + s.t(); },
+      [](const Tensor& s) { return s + s[0]; },
+      [](const Tensor& s) { return s.t().contiguous(); },
+      [](const Tensor& s) { return s.exp().mm(s); },
+      [](const Tensor& s) { return s.exp().mul_(s.tanh()); },
+      [](const Tensor& s) {
+        const Tensor first = s.exp();
+        return first.mm(s.tanh());
+      }};
+  for (const auto& use : uses) {
+    Recorded chain(x, [&](const Tensor& t) { return use(t.softmax(1)); });
+    replay::optimize(chain.program);
+    EXPECT_TRUE(chain.run(x).equal(chain.expected));
+  }
+}
+
 TEST(PlanMemory, ReleasesALargeBufferAfterItsLastUse) {
   const Tensor x = torch::randn({300, 300});
   Recorded chain(x, [](const Tensor& t) { return t.softmax(1).softmax(1).softmax(1); });

@@ -58,6 +58,10 @@ class ElementwiseKernel final : public Kernel {
       : chain(std::move(links)), program(chain), pointers(pointer_count), numbers(number_count) {}
 
   bool run(void* const* addresses, const double* values) const override;
+  bool uses(int pointer) const override { return program.uses(pointer); }
+  bool may_overwrite(int input, int result) const override {
+    return !chain.links.front().typed_loop && program.may_overwrite(input, result);
+  }
 
   Chain chain;
   Program program;

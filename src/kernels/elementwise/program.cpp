@@ -14,6 +14,35 @@ struct Program::Frame {
   void* const* pointers;
 };
 
+bool Program::uses(int slot) const {
+  const auto is_there = [slot](const Place& place) {
+    return place.kind == Place::Kind::memory && place.index == slot;
+  };
+  return std::ranges::any_of(instructions_,
+                             [&](const Instruction& instruction) {
+                               return std::ranges::any_of(instruction.places, is_there);
+                             }) ||
+         std::ranges::any_of(scalars_, [slot](const Operand& scalar) {
+           return scalar.source == Operand::Source::pointer && scalar.slot == slot;
+         });
+}
+
+bool Program::may_overwrite(int input, int result) const {
+  const Place* read = nullptr;
+  const Place* written = nullptr;
+  for (const Instruction& instruction : instructions_) {
+    const bool is_lost = written != nullptr;
+    for (const Place& place : instruction.places) {
+      if (place.kind != Place::Kind::memory) continue;
+      if (place.index == input && is_lost) return false;
+      if (place.index == input) read = &place;
+      if (place.index == result) written = &place;
+    }
+  }
+  return read && written && read->strides == written->strides &&
+         read->element_size == written->element_size;
+}
+
 void Program::enter(Frame& frame, void* const* pointers, const double* numbers) const {
   frame.pointers = pointers;
   float* value = frame.scalars.data();

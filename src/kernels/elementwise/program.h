@@ -21,6 +21,10 @@ class Program {
   /// How many operands are read or written an element at a time.
   int strided_operands() const { return strided_operands_; }
 
+  /// As in Kernel.
+  bool uses(int slot) const;
+  bool may_overwrite(int input, int result) const;
+
   void run(void* const* pointers, const double* numbers) const;
   double sum(void* const* pointers, const double* numbers) const;
   void run_tile(void* const* pointers, const double* numbers, const Tile& tile) const;

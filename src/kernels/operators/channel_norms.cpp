@@ -5,6 +5,7 @@
 #include "kernels/channels.h"
 #include "kernels/dispatch/table.h"
 #include "kernels/elementwise/layout.h"
+#include "kernels/producer.h"
 
 namespace fulgur::detail::kernels {
 
@@ -55,6 +56,23 @@ std::array<int, 3> allocate_norm_gradients(Call& call, const Argument& input,
     }
   }
   return slots;
+}
+
+/// `compute` takes the pointers and what prepares the parts of the output's gradient.
+template <typename Compute>
+void use_norm_backward(Call& call, const ChannelLayout& layout, int input_gradient,
+                       Compute compute) {
+  struct NormBackward final : TileConsumer {
+    NormBackward(const Shape& shape, Compute function) : own(shape), compute(std::move(function)) {}
+    Shape shape() const override { return own; }
+    void consume(void* const* pointers, ChannelSums::Prepare prepare) const override {
+      compute(pointers, prepare);
+    }
+    Shape own;
+    Compute compute;
+  };
+  call.use(NormBackward({layout.rows(), layout.columns(), call.pointer_count(), input_gradient},
+                        std::move(compute)));
 }
 
 double value_or(const float* values, int64_t index, double absent) {
@@ -118,15 +136,17 @@ void plan_batch_norm_backward(Call& call) {
       call[6].is_none() || !are_per_channel({call[2], call[5], call[6]}, layout->channels)) {
     return;
   }
-  call.use_function(
-      [results = allocate_norm_gradients(call, call[1], call[9].integer), layout = *layout,
-       weight = call[2].slot, means = call[5].slot,
-       inverse_deviations = call[6].slot](void* const* pointers, const double* /*numbers*/) {
+  const std::array results = allocate_norm_gradients(call, call[1], call[9].integer);
+  use_norm_backward(
+      call, *layout, results[0],
+      [results, layout = *layout, weight = call[2].slot, means = call[5].slot,
+       inverse_deviations = call[6].slot](void* const* pointers, ChannelSums::Prepare prepare) {
         const float* dy = data(pointers, 0);
         const float* x = data(pointers, 1);
         const float* mean = data(pointers, means);
         const auto count = static_cast<double>(layout.samples * layout.pixels);
-        const auto [sum, product] = ChannelSums(layout, x, dy, mean, 0).sums(0, layout.samples);
+        const auto [sum, product] =
+            ChannelSums(layout, x, dy, mean, 0, prepare).sums(0, layout.samples);
         ChannelAffine affine(1, layout.channels);
         for (int64_t c = 0; c < layout.channels; ++c) {
           const double inverse = data(pointers, inverse_deviations)[c];
@@ -139,7 +159,6 @@ void plan_batch_norm_backward(Call& call) {
           put(affine.offset.data(), c, -gain * sum[c] / count);
         }
         if (results[0] >= 0) affine.apply(layout, x, dy, data(pointers, results[0]));
-        return true;
       });
 }
 
@@ -205,48 +224,49 @@ void plan_group_norm_backward(Call& call) {
       (call[4].is_none() && (wanted[1] || wanted[2]))) {
     return;
   }
-  call.use_function([results = allocate_norm_gradients(call, call[1], wanted), layout = *layout,
-                     groups,
-                     weight = call[4].slot](void* const* pointers, const double* /*numbers*/) {
-    const float* dy = data(pointers, 0);
-    const float* x = data(pointers, 1);
-    const int64_t width = layout.channels / groups;
-    const auto count = static_cast<double>(width * layout.pixels);
-    const auto weight_of = [&](int64_t c) { return value_or(data(pointers, weight), c, 1); };
-    ChannelAffine affine(layout.samples, layout.channels);
-    for (int64_t i = 0; i < layout.samples * groups; ++i)
-      std::fill_n(&affine.centre[i * width], width, data(pointers, 2)[i]);
-    const ChannelSums sums(layout, x, dy, affine.centre.data(), layout.channels);
+  const std::array results = allocate_norm_gradients(call, call[1], wanted);
+  use_norm_backward(
+      call, *layout, results[0],
+      [results, layout = *layout, groups, weight = call[4].slot](void* const* pointers,
+                                                                 ChannelSums::Prepare prepare) {
+        const float* dy = data(pointers, 0);
+        const float* x = data(pointers, 1);
+        const int64_t width = layout.channels / groups;
+        const auto count = static_cast<double>(width * layout.pixels);
+        const auto weight_of = [&](int64_t c) { return value_or(data(pointers, weight), c, 1); };
+        ChannelAffine affine(layout.samples, layout.channels);
+        for (int64_t i = 0; i < layout.samples * groups; ++i)
+          std::fill_n(&affine.centre[i * width], width, data(pointers, 2)[i]);
+        const ChannelSums sums(layout, x, dy, affine.centre.data(), layout.channels, prepare);
 
-    std::vector<double> weight_gradient(layout.channels);
-    std::vector<double> bias_gradient(layout.channels);
-    for (int64_t sample = 0; sample < layout.samples; ++sample) {
-      const auto [sum, product] = sums.sums(sample, 1);
-      for (int64_t first = 0; first < layout.channels; first += width) {
-        const double inverse = data(pointers, 3)[sample * groups + first / width];
-        double group_sum = 0;
-        double group_product = 0;
-        for (int64_t c = first; c < first + width; ++c) {
-          group_sum += sum[c] * weight_of(c);
-          group_product += product[c] * weight_of(c);
-          weight_gradient[c] += product[c] * inverse;
-          bias_gradient[c] += sum[c];
+        std::vector<double> weight_gradient(layout.channels);
+        std::vector<double> bias_gradient(layout.channels);
+        for (int64_t sample = 0; sample < layout.samples; ++sample) {
+          const auto [sum, product] = sums.sums(sample, 1);
+          for (int64_t first = 0; first < layout.channels; first += width) {
+            const double inverse = data(pointers, 3)[sample * groups + first / width];
+            double group_sum = 0;
+            double group_product = 0;
+            for (int64_t c = first; c < first + width; ++c) {
+              group_sum += sum[c] * weight_of(c);
+              group_product += product[c] * weight_of(c);
+              weight_gradient[c] += product[c] * inverse;
+              bias_gradient[c] += sum[c];
+            }
+            for (int64_t c = first; c < first + width; ++c) {
+              const int64_t at = sample * layout.channels + c;
+              put(affine.gain.data(), at, inverse * weight_of(c));
+              put(affine.slope.data(), at, -group_product * inverse * inverse * inverse / count);
+              put(affine.offset.data(), at, -group_sum * inverse / count);
+            }
+          }
         }
-        for (int64_t c = first; c < first + width; ++c) {
-          const int64_t at = sample * layout.channels + c;
-          put(affine.gain.data(), at, inverse * weight_of(c));
-          put(affine.slope.data(), at, -group_product * inverse * inverse * inverse / count);
-          put(affine.offset.data(), at, -group_sum * inverse / count);
+        for (int64_t c = 0; c < layout.channels; ++c) {
+          put(data(pointers, results[1]), c, weight_gradient[c]);
+          put(data(pointers, results[2]), c, bias_gradient[c]);
         }
-      }
-    }
-    for (int64_t c = 0; c < layout.channels; ++c) {
-      put(data(pointers, results[1]), c, weight_gradient[c]);
-      put(data(pointers, results[2]), c, bias_gradient[c]);
-    }
-    if (results[0] >= 0) affine.apply(layout, x, dy, data(pointers, results[0]));
-    return true;
-  });
+        if (results[0] >= 0) affine.apply(layout, x, dy, data(pointers, results[0]));
+      });
 }
 
 const Registration channel_norm_operators([](Table& table) {

@@ -105,6 +105,10 @@ class SoftmaxBackward final : public RowConsumer {
     return Producer::Shape{y_.extent.rows, y_.extent.columns, 3};
   }
 
+  bool may_overwrite(int input, int result) const override {
+    return input == 0 && result == 2 && shape().has_value();
+  }
+
   void consume(void* const* pointers, int64_t row, int64_t rows) const override {
     const int64_t columns = y_.extent.columns;
     loop_(dy_.in(pointers).from(row), y_.in(pointers).from(row), {rows, columns},

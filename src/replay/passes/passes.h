@@ -9,7 +9,8 @@ namespace fulgur::detail::replay {
 void fuse_kernels(Program& program);
 
 /// Gives small buffers that only kernels touch their places in the arena, and says when the others
-/// are allocated and released. It comes last.
+/// are allocated and released. A result takes the place of an operand that dies, where the kernel
+/// allows it. It comes last.
 void plan_memory(Program& program);
 
 /// All passes, in order.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "replay/passes/passes.h"
@@ -52,6 +53,51 @@ class ArenaPlaces {
   int64_t end_ = 0;
 };
 
+/// The operands through which a kernel really reads or writes a buffer.
+std::vector<int> operands_in(const Instruction& instruction, int buffer) {
+  std::vector<int> found;
+  for (int i = 0; i < std::ssize(instruction.operands); ++i) {
+    if (instruction.operands[i].buffer == buffer && instruction.kernel->uses(i)) found.push_back(i);
+  }
+  return found;
+}
+
+/// A buffer that the kernel at `index` is the last to read, and may write this result over; or -1.
+int find_overwritten(const Program& program, int index, int result,
+                     const std::vector<int>& last_use) {
+  const Instruction& instruction = program.instructions[index];
+  const Operand& written = instruction.operands[result];
+  for (int input = 0; input < std::ssize(instruction.operands); ++input) {
+    const Operand& read = instruction.operands[input];
+    const Buffer& buffer = program.buffers[read.buffer];
+    const auto has_it = [&](const Allocation& other) {
+      return other.buffer == read.buffer || other.overwrites == read.buffer;
+    };
+    if (buffer.home == Buffer::Home::storage && !buffer.escapes && last_use[read.buffer] == index &&
+        buffer.bytes == program.buffers[written.buffer].bytes && read.offset == written.offset &&
+        !read.written && std::ranges::none_of(instruction.allocates, has_it) &&
+        operands_in(instruction, read.buffer) == std::vector{input} &&
+        instruction.kernel->may_overwrite(input, result))
+      return read.buffer;
+  }
+  return -1;
+}
+
+/// Gives a buffer its storage, at the instruction that is the first to touch it.
+void plan_allocation(Program& program, int index, int buffer, const std::vector<int>& last_use) {
+  Instruction& instruction = program.instructions[index];
+  // LibTorch's kernels allocate their own results.
+  if (instruction.kind == Instruction::Kind::libtorch) return;
+  Allocation allocation{.buffer = buffer};
+  if (instruction.kind == Instruction::Kind::kernel) {
+    const std::vector<int> operands = operands_in(instruction, buffer);
+    if (operands.empty() && last_use[buffer] == index && !program.buffers[buffer].escapes) return;
+    if (operands.size() == 1)
+      allocation.overwrites = find_overwritten(program, index, operands.front(), last_use);
+  }
+  instruction.allocates.push_back(allocation);
+}
+
 }  // namespace
 
 void plan_memory(Program& program) {
@@ -69,9 +115,8 @@ void plan_memory(Program& program) {
         buffer.arena_offset = place.value_or(0);
         if (!place) buffer.home = Buffer::Home::storage;
       }
-      // LibTorch's kernels allocate their own results.
-      if (buffer.home == Buffer::Home::storage && instruction.kind != Instruction::Kind::libtorch)
-        instruction.allocates.push_back(operand.buffer);
+      if (buffer.home == Buffer::Home::storage)
+        plan_allocation(program, index, operand.buffer, last_use);
     }
     for (const Operand& operand : instruction.operands) {
       if (last_use[operand.buffer] != index) continue;

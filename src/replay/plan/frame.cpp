@@ -42,8 +42,7 @@ Memory Frame::memory(const Operand& operand) const {
 void Frame::execute(std::span<const c10::Scalar> numbers, std::span<const at::Tensor> leaves) {
   numbers_ = numbers;
   for (const Instruction& instruction : program_->instructions) {
-    for (const int buffer : instruction.allocates)
-      give(buffer, {.storage = allocate_storage(program_->buffers[buffer].bytes)});
+    for (const Allocation& allocation : instruction.allocates) allocate(allocation);
     switch (instruction.kind) {
       case Instruction::Kind::kernel:
         run_kernel(instruction);
@@ -59,6 +58,14 @@ void Frame::execute(std::span<const c10::Scalar> numbers, std::span<const at::Te
     }
     for (const int buffer : instruction.releases) memory_[buffer] = {};
   }
+}
+
+void Frame::allocate(const Allocation& allocation) {
+  // A leaf may have taken the storage for its gradient.
+  if (allocation.overwrites >= 0 && memory_[allocation.overwrites].storage.unique())
+    return give(allocation.buffer, memory_[allocation.overwrites]);
+  give(allocation.buffer,
+       {.storage = allocate_storage(program_->buffers[allocation.buffer].bytes)});
 }
 
 void Frame::run_kernel(const Instruction& instruction) {

@@ -22,6 +22,7 @@ class Frame {
   void close();
 
  private:
+  void allocate(const Allocation& allocation);
   void run_kernel(const Instruction& instruction);
   void run_in_libtorch(const Instruction& instruction);
   void adopt(const Operand& operand, const at::Tensor& result, const c10::OperatorHandle& op);

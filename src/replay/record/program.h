@@ -46,6 +46,12 @@ struct Number {
   int input = -1;  ///< Which of the caller's numbers takes the place of `value`, if any.
 };
 
+struct Allocation {
+  int buffer = 0;
+  /// A buffer that dies in the instruction, whose storage serves if nothing else holds it; or -1.
+  int overwrites = -1;
+};
+
 struct Instruction {
   enum class Kind : uint8_t {
     kernel,    ///< One of Fulgur's kernels, or several fused.
@@ -67,8 +73,8 @@ struct Instruction {
   bool hands_over = false;  ///< The operand becomes the leaf's gradient, without a copy.
 
   // Set by plan_memory.
-  std::vector<int> allocates{};  ///< Storages to make before it runs.
-  std::vector<int> releases{};   ///< Storages that nothing needs after it.
+  std::vector<Allocation> allocates{};  ///< Storages to make before it runs.
+  std::vector<int> releases{};          ///< Storages that nothing needs after it.
 };
 
 struct Program {
