@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "kernels/product_parts.h"
+
 namespace fulgur::detail::kernels {
 
 /// For each tap of the window, the input pixel that it reads for each output pixel. A tap that
@@ -22,5 +24,10 @@ void max_pool_pixels(const PoolingTable& table, const float* image, int64_t chan
 /// One channel of an image.
 void max_pool_plane(const PoolingTable& table, const float* plane, int64_t outputs, float* maxima,
                     int64_t* indices);
+
+/// The gradient for windows that do not overlap, of an image whose channels are last. It writes
+/// each pixel of a window. False if an index lies outside its window.
+bool max_unpool_pixels(const PoolingTable& table, MatrixView<const float> gradient,
+                       const int64_t* indices, int64_t outputs, int64_t channels, float* image);
 
 }  // namespace fulgur::detail::kernels

@@ -91,6 +91,14 @@ TEST(Bf16, ActivationsAndArithmetic) {
   expect_declined({"add.Tensor", {x, x.to(at::kDouble)}});
 }
 
+TEST(Bf16, TheGradientOfABias) {
+  at::manual_seed(5);
+  expect_kernel({"sum.dim_IntList", {random_bf16({1031, 77}), Sizes{0}, true}});
+  expect_kernel({"sum.dim_IntList", {random_bf16({3, 7, 2100}).narrow(2, 5, 2001), Sizes{0, 1}}});
+  expect_declined({"sum.dim_IntList", {random_bf16({40, 40}), Sizes{1}}});
+  expect_declined({"sum.dim_IntList", {random_bf16({40, 40}), Sizes{0}, false, at::kFloat}});
+}
+
 TEST(Bf16, SumsAreRoundedAsByLibTorch) {
   at::manual_seed(4);
   const at::Tensor a = random_bf16({5003}, Inputs::extreme);

@@ -122,6 +122,8 @@ TEST(MaxPooling, HasTheBitsAndIndicesOfLibTorch) {
   at::manual_seed(5);
   for (const auto& [size, stride, padding, dilation, ceil] :
        {Window{{2}},
+        {{2}, {}, {0}, {1}, true},
+        {{3, 2}, {}, {1}},
         {{3}, {2}, {1}},
         {{3, 2}, {1, 3}, {1, 0}, {2, 1}, true},
         {{1, 4}, {}, {0, 2}}}) {
@@ -141,6 +143,16 @@ TEST(MaxPooling, HasTheBitsAndIndicesOfLibTorch) {
       }
     }
   }
+}
+
+TEST(MaxPooling, TheGradientFollowsIndicesFromOutsideTheirWindows) {
+  at::manual_seed(6);
+  const auto format = at::MemoryFormat::ChannelsLast;
+  const at::Tensor x = random_floats({3, 19, 8, 6}).contiguous(format);
+  const at::Tensor dy = random_floats({3, 19, 4, 3}).round().contiguous(format);
+  const at::Tensor indices = at::randint(48, dy.sizes(), at::kLong).contiguous(format);
+  expect_kernel({"max_pool2d_with_indices_backward",
+                 {dy, x, Sizes{2}, Sizes{2}, Sizes{0}, Sizes{1}, false, indices}});
 }
 
 TEST(MaxPooling, AWindowWhoseTableWouldOutgrowTheInputGoesToLibTorch) {

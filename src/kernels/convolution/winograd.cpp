@@ -32,6 +32,15 @@ class TileGrid {
 
   int64_t count() const { return images_ * down_ * across_; }
 
+  /// The pixels of the rows that these tiles lie in, and of `more` rows below.
+  Interval pixels_near(const ImageAxes& sizes, Interval tiles, int64_t more) const {
+    const auto row_of = [&](int64_t tile, int64_t down) {
+      const int64_t row = tile / across_;
+      return row / down_ * sizes.row + std::min(2 * (row % down_) + down, sizes.row);
+    };
+    return {row_of(tiles.begin, 0) * sizes.column, row_of(tiles.end - 1, 2 + more) * sizes.column};
+  }
+
   template <typename Visit>
   void for_runs(int64_t first, int64_t count, Visit visit) const {
     for (int64_t done = 0, tiles = 0; done < count; done += tiles) {
@@ -59,6 +68,16 @@ TileRows<Element, Height> rows_under(const Images<Element>& images, const TileGr
     ++y;
   }
   return under;
+}
+
+/// Has the products fetch what a transform will touch next. It jumps between rows, which the
+/// processor's own prefetcher does not follow.
+void expect_tiles(Lookahead& ahead, const Images<const float>& images, const TileGrid& grid,
+                  Interval tiles, int64_t more_rows) {
+  if (tiles.begin >= tiles.end || images.run_length() != images.pixels()) return;
+  const auto [begin, end] = grid.pixels_near(images.sizes, tiles, more_rows);
+  const MatrixView<const float> pixels = images.from_pixel(begin);
+  ahead.add(pixels.data, sizeof(float), end - begin, images.sizes.channel, pixels.strides);
 }
 
 /// Room for the spectra of a matrix.
@@ -189,6 +208,12 @@ bool apply_by_winograd(const Stencil& stencil, const TapWeights& weights,
     if (worker.previous_task < 0 || worker.previous_task / blocks != task / blocks)
       take_input_spectra(stencil.source, stencil.taps[0], grid, {first, first + tiles}, input);
 
+    Lookahead ahead;
+    expect_tiles(ahead, part.read_only(), grid, {first, first + tiles}, 0);
+    if (task % blocks == blocks - 1) {
+      expect_tiles(ahead, stencil.source, grid,
+                   {first + tiles, std::min(first + tiles + height, grid.count())}, 1);
+    }
     const float* panels = filters.data() + column / loops.panel * positions * position;
     for (int64_t p = 0; p < positions; ++p) {
       for (int64_t l = 0; l < inputs; l += depth) {
@@ -198,7 +223,8 @@ bool apply_by_winograd(const Stencil& stencil, const TapWeights& weights,
                               .a = matrix_at(input, p).from(0, l),
                               .b = {panels + p * position + l * loops.panel, {loops.panel, 1}},
                               .sums = l > 0 ? matrix_at(output, p) : MatrixView<const float>{},
-                              .c = matrix_at<float>(output, p)},
+                              .c = matrix_at<float>(output, p),
+                              .ahead = &ahead},
                              positions * position);
       }
     }
@@ -254,6 +280,10 @@ bool weight_gradient_by_winograd(const Stencil& stencil, const Images<const floa
       // This position has the sum of a tile's four pixels.
       if (column == 0)
         sums.add_to_bias(share, row, matrix_at(output, 5), {tiles, dy.sizes.channel});
+      Lookahead ahead;
+      const Interval next{first + tiles, std::min(first + tiles + step, end)};
+      expect_tiles(ahead, x, grid, next, 1);
+      expect_tiles(ahead, dy, grid, next, 0);
       for (int64_t p = 0; p < positions; ++p) {
         loops.outer_products(
             {.m = dy.sizes.channel,
@@ -262,7 +292,8 @@ bool weight_gradient_by_winograd(const Stencil& stencil, const Images<const floa
              .a = matrix_at(output, p).transposed(),
              .b = matrix_at(input, p),
              .sums = first > begin ? matrix_at(total, p) : MatrixView<const float>{},
-             .c = matrix_at<float>(total, p)},
+             .c = matrix_at<float>(total, p),
+             .ahead = &ahead},
             loops.panel);
       }
     }

@@ -22,6 +22,11 @@ struct PoolingAxis {
     return first > last ? -1 : start + std::clamp(tap, first, last) * dilation;
   }
 
+  /// Whether each input position is in exactly one window.
+  bool is_tiled() const {
+    return stride == window && dilation == 1 && output * stride - padding >= input;
+  }
+
   int64_t input;
   int64_t window;
   int64_t stride;
@@ -143,7 +148,12 @@ class MaxPoolBackward final : public Producer {
         channels_(pooling.channels),
         inputs_(pooling.inputs()),
         outputs_(pooling.outputs()),
-        strides_(gradient_has_planes ? MatrixStrides{1, outputs_} : MatrixStrides{channels_, 1}) {}
+        strides_(gradient_has_planes ? MatrixStrides{1, outputs_} : MatrixStrides{channels_, 1}),
+        taps_(pooling.axes[0].window * pooling.axes[1].window) {
+    if (channels_ > 1 && inputs_ * channels_ < (1 << 30) && taps_ * outputs_ <= 2 * inputs_ &&
+        std::ranges::all_of(pooling.axes, &PoolingAxis::is_tiled))
+      windows_ = pooling_table_of(pooling, outputs_);
+  }
 
   bool run(void* const* pointers, const double* numbers) const override {
     produce(pointers, numbers, nullptr);
@@ -159,7 +169,7 @@ class MaxPoolBackward final : public Producer {
     parallel_for(images_, additions_per_thread / (2 * size) + 1, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += at_once) {
         const int64_t count = std::min(at_once, end - first);
-        std::fill_n(data(pointers, 3) + first * size, count * size, 0);
+        if (windows_.empty()) std::fill_n(data(pointers, 3) + first * size, count * size, 0);
         for (int64_t image = first; image < first + count; ++image) scatter(pointers, image);
         if (finish) finish({first, count, 0, size});
       }
@@ -172,6 +182,11 @@ class MaxPoolBackward final : public Producer {
     const MatrixView<const float> dy{data(pointers, 0) + image * outputs_ * channels, strides_};
     const int64_t* index = data<int64_t>(pointers, 2) + image * outputs_ * channels;
     float* dx = data(pointers, 3) + image * inputs_ * channels;
+    if (!windows_.empty()) {
+      if (max_unpool_pixels({windows_.data(), outputs_, taps_}, dy, index, outputs_, channels, dx))
+        return;
+      std::fill_n(dx, inputs_ * channels, 0);
+    }
     if (channels == 1) {
       for (int64_t pixel = 0; pixel < outputs_; ++pixel) {
         if (uint64_t(index[pixel]) < uint64_t(inputs_)) dx[index[pixel]] += dy.data[pixel];
@@ -190,6 +205,8 @@ class MaxPoolBackward final : public Producer {
   int64_t inputs_;
   int64_t outputs_;
   MatrixStrides strides_;
+  int64_t taps_;
+  std::vector<int32_t> windows_;  ///< Only if they tile an image whose channels are last.
 };
 
 void plan_max_pool_backward(Call& call) {

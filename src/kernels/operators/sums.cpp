@@ -5,6 +5,8 @@
 #include "kernels/elementwise/layout.h"
 #include "kernels/product_packed.h"
 #include "kernels/rows.h"
+#include "kernels/tasks.h"
+#include "kernels/typed_matrix.h"
 
 namespace fulgur::detail::kernels {
 
@@ -129,10 +131,32 @@ class SumKernel final : public Kernel {
   float divisor_;
 };
 
+/// The gradient of a bias under autocast: bands of rows are widened and summed in the cache.
+void plan_bf16_column_sums(Call& call, c10::IntArrayRef sizes, SumAxis rows, int64_t columns) {
+  call.allocate(sizes, at::kBFloat16);
+  call.use_function([=](void* const* pointers, const double* /*numbers*/) {
+    const TypedMatrix x{pointers[0], {rows.stride, 1}, Element::bfloat16};
+    const int64_t height = std::clamp<int64_t>(16'384 / columns, 16, rows.size);
+    const int64_t bands = divide_up(rows.size, height);
+    const FloatBuffer partial((bands + 1) * columns);
+    share_tasks({bands, 8 * rows.size * columns, height * columns}, [&](int64_t band,
+                                                                        const Worker& worker) {
+      const int64_t count = std::min(height, rows.size - band * height);
+      x.from(band * height, 0).read(count, columns, {worker.scratch, {columns, 1}});
+      sum_columns({worker.scratch, columns}, {count, columns}, 1, partial.data() + band * columns);
+    });
+    float* sums = partial.data() + bands * columns;
+    sum_columns({partial.data(), columns}, {bands, columns}, 1, sums);
+    TypedMatrix{pointers[1], {0, 1}, Element::bfloat16}.write(1, columns, {sums, {0, 1}});
+    return true;
+  });
+}
+
 /// No `dims` means all of them.
 void plan_sum(Call& call, c10::IntArrayRef dims, bool keeps_dims, const Argument& type,
               bool is_mean) {
-  if (!call[0].is(at::kFloat)) return;
+  const bool is_bf16 = call[0].is(at::kBFloat16) && type.is_none() && !is_mean;
+  if (!call[0].is(at::kFloat) && !is_bf16) return;
   if (!type.is_none() && type.integer != static_cast<int64_t>(at::kFloat)) return;
   const at::Tensor& input = *call[0].tensor;
   std::bitset<most_axes> is_summed;
@@ -157,6 +181,12 @@ void plan_sum(Call& call, c10::IntArrayRef dims, bool keeps_dims, const Argument
     }
   }
   if (!merge_into_two(kept) || !merge_into_two(summed)) return;
+  if (is_bf16) {
+    if (kept[0].stride == 1 && kept[0].size >= 16 && kept[1].size == 1 && summed[0].size >= 16 &&
+        summed[1].size == 1)
+      plan_bf16_column_sums(call, sizes, summed[0], kept[0].size);
+    return;
+  }
   const SumKernel kernel(kept, summed,
                          is_mean ? static_cast<float>(summed[0].size * summed[1].size) : 1);
   if (!kernel.is_vectorized() && input.numel() > 2048) return;

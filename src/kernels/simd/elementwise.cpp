@@ -45,6 +45,10 @@ HWY_INLINE void apply(const Rectangle* operands, int64_t rows, int64_t columns,
     float* to = static_cast<float*>(result.data) + row * result.row;
     const float* end = to + columns - rest;
     for (; to + lanes < end; to += 2 * lanes) {
+      (fetch_ahead(readers[T].next), ...);
+      (fetch_ahead(readers[T].next + lanes), ...);
+      fetch_ahead(to);
+      fetch_ahead(to + lanes);
       const V first = formula(readers[T].read()..., scalars[S]...);
       const V second = formula(readers[T].read()..., scalars[S]...);
       store(first, to);

@@ -64,6 +64,13 @@ HWY_INLINE void store(V v, float* to, int64_t count = lanes) {
 #endif
 }
 
+/// For a pass that goes through memory roughly in order. The processor's own prefetcher keeps too
+/// few lines under way for a far cache.
+HWY_INLINE void fetch_ahead(const void* now, uintptr_t bytes = 4096) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the end.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(now) + bytes), 0, 2);
+}
+
 // These keep a NaN in `x`, which Highway's Min and Max do only on some processors.
 HWY_INLINE V at_least(V x, V low) { return hn::IfThenElse(x < low, low, x); }
 HWY_INLINE V at_most(V x, V high) { return hn::IfThenElse(x > high, high, x); }

@@ -20,6 +20,7 @@ void copy_rows(MatrixView<const float> from, MatrixView<float> to, int64_t rows,
   const int64_t whole = columns & -lanes;
   for (int64_t i = 0; i < rows; ++i, from.data += from.strides.row, to.data += to.strides.row) {
     for (int64_t j = 0; j < whole; j += lanes) {
+      fetch_ahead(from.data + j);
       store(load(from.data + j), to.data + j);
       asm("");  // Or the loop becomes a call of memcpy, which is slow for short rows.
     }

@@ -16,6 +16,9 @@ namespace {
 using namespace math;
 using Indices = hn::Vec<Ints>;
 
+/// In bytes, of a usual image.
+constexpr uintptr_t two_rows = 8192;
+
 struct Maximum {
   HWY_INLINE void meet(V other, Indices its_index) {
     const auto wins = hn::Or(other > value, hn::IsNaN(other));
@@ -44,9 +47,14 @@ void run_max_pool_pixels(const PoolingTable& given, const float* image, int64_t 
   for (int64_t output = begin; output < end; ++output) {
     const auto pool = [&](int64_t c, int64_t count) FULGUR_INLINE {
       const int32_t* pixel = table.pixels + output;
+      fetch_ahead(image + *pixel * channels + c, two_rows);
+      fetch_ahead(maxima + output * channels + c);
+      fetch_ahead(indices + output * channels + c);
+      fetch_ahead(indices + output * channels + c + lanes / 2);
       Maximum most{load(image + *pixel * channels + c, count), hn::Set(Ints(), *pixel)};
       for (int64_t tap = 1; tap < table.taps; ++tap) {
         pixel += table.stride;
+        fetch_ahead(image + *pixel * channels + c, two_rows);
         most.meet(load(image + *pixel * channels + c, count), hn::Set(Ints(), *pixel));
       }
       most.write(maxima + output * channels + c, indices + output * channels + c, count);
@@ -71,6 +79,57 @@ void run_max_pool_plane(const PoolingTable& given, const float* plane, int64_t o
   }
 }
 
+/// -1 for one that does not fit.
+HWY_INLINE Indices load_indices(const int64_t* indices, int64_t count) {
+  int64_t spilled[lanes];
+  if (count < lanes) {
+    std::fill(std::copy_n(indices, count, spilled), spilled + lanes, *indices);
+    indices = spilled;
+  }
+  const auto* halves = reinterpret_cast<const int32_t*>(indices);
+  const Indices first = hn::LoadU(Ints(), halves);
+  const Indices second = hn::LoadU(Ints(), halves + lanes);
+  return hn::IfThenElse(hn::ConcatOdd(Ints(), second, first) == hn::Zero(Ints()),
+                        hn::ConcatEven(Ints(), second, first), hn::Set(Ints(), -1));
+}
+
+bool run_max_unpool_pixels(const PoolingTable& given, MatrixView<const float> gradient,
+                           const int64_t* indices, int64_t outputs, int64_t channels,
+                           float* image) {
+  const PoolingTable table = given;
+  const Indices apart = hn::Set(Ints(), static_cast<int32_t>(gradient.strides.column));
+  Indices missed = hn::Zero(Ints());
+  for (int64_t output = 0; output < outputs; ++output) {
+    const auto unpool = [&](int64_t c, int64_t count) FULGUR_INLINE {
+      const Indices index = load_indices(indices + output * channels + c, count);
+      const Indices lane =
+          hn::Min(hn::Iota(Ints(), 0), hn::Set(Ints(), static_cast<int32_t>(count - 1)));
+      const float* first = &gradient(output, c);
+      fetch_ahead(indices + output * channels + c);
+      fetch_ahead(indices + output * channels + c + lanes / 2);
+      fetch_ahead(first);
+      // LibTorch adds it to 0, which loses the sign of a zero.
+      const V value =
+          all(0) + (gradient.strides.column == 1 ? load(first, count)
+                                                 : hn::GatherIndex(Floats(), first, lane * apart));
+      Indices is_missed = hn::Set(Ints(), 1);
+      for (int64_t tap = 0; tap < table.taps; ++tap) {
+        const int32_t pixel = table.pixels[tap * table.stride + output];
+        const auto hits = index == hn::Set(Ints(), pixel);
+        fetch_ahead(image + pixel * channels + c, two_rows);
+        is_missed = hn::IfThenZeroElse(hits, is_missed);
+        store(hn::IfThenElseZero(hn::RebindMask(Floats(), hits), value),
+              image + pixel * channels + c, count);
+      }
+      missed = missed | is_missed;
+    };
+    int64_t c = 0;
+    for (; c + lanes <= channels; c += lanes) unpool(c, lanes);
+    if (c < channels) unpool(c, channels - c);
+  }
+  return hn::AllTrue(Ints(), missed == hn::Zero(Ints()));
+}
+
 }  // namespace
 }  // namespace fulgur::detail::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -80,6 +139,7 @@ namespace fulgur::detail::kernels {
 
 HWY_EXPORT(run_max_pool_pixels);
 HWY_EXPORT(run_max_pool_plane);
+HWY_EXPORT(run_max_unpool_pixels);
 
 void max_pool_pixels(const PoolingTable& table, const float* image, int64_t channels, int64_t begin,
                      int64_t end, float* maxima, int64_t* indices) {
@@ -89,6 +149,12 @@ void max_pool_pixels(const PoolingTable& table, const float* image, int64_t chan
 void max_pool_plane(const PoolingTable& table, const float* plane, int64_t outputs, float* maxima,
                     int64_t* indices) {
   HWY_DYNAMIC_DISPATCH(run_max_pool_plane)(table, plane, outputs, maxima, indices);
+}
+
+bool max_unpool_pixels(const PoolingTable& table, MatrixView<const float> gradient,
+                       const int64_t* indices, int64_t outputs, int64_t channels, float* image) {
+  return HWY_DYNAMIC_DISPATCH(run_max_unpool_pixels)(table, gradient, indices, outputs, channels,
+                                                     image);
 }
 
 }  // namespace fulgur::detail::kernels
