@@ -7,8 +7,8 @@ namespace {
 std::string obstacle_to_replay(const ComputeSettings& compute, const ExecutorOptions& options) {
   if (!options.replay) return "the option replay is false";
   if (!compute.device.is_cpu()) return "the run is not on the CPU";
-  if (compute.precision == Precision::bf16_mixed || compute.precision == Precision::float16_mixed)
-    return "the run uses mixed precision";
+  if (compute.precision == Precision::float16_mixed)
+    return "mixed precision in float16 needs autograd's graph to scale the loss";
   return "";
 }
 

@@ -104,7 +104,9 @@ TEST(Networks, TrainInMixedPrecision) {
   for (const auto build : {build_residual_net, build_u_net, build_transformer}) {
     twins::Setup setup{.build = build, .options = {.max_epochs = 1}};
     setup.options.precision = fulgur::Precision::bf16_mixed;
-    EXPECT_EQ(twins::expect_same_bits(setup).error, "");
+    const twins::Outcome outcome = twins::expect_same_bits(setup);
+    EXPECT_EQ(outcome.error, "");
+    EXPECT_EQ(outcome.training.replayed_steps, 6) << outcome.training.to_string();
   }
 }
 

@@ -107,6 +107,19 @@ TEST(RandomSteps, EachOperatorIsReplayed) {
   }
 }
 
+TEST(RandomSteps, EachOperatorAndDeviationKeepsTheBitsUnderAutocast) {
+  for (const auto* kinds : {&twins::replayable_kinds(), &twins::deviations()}) {
+    for (const Kind& kind : *kinds) {
+      SCOPED_TRACE(kind.name);
+      twins::Setup setup = setup_of({{.kind = &kind, .a = 1, .b = 0, .calls = 0b1100'1111'0000},
+                                     {.kind = &kind, .a = 2, .b = 1, .calls = 0b1000'0000'0000}});
+      setup.options.max_epochs = 2;
+      setup.options.precision = fulgur::Precision::bf16_mixed;
+      twins::expect_same_bits(setup);
+    }
+  }
+}
+
 TEST(RandomSteps, EachDeviationKeepsTheBits) {
   const Kind& batch_norm = *std::ranges::find(twins::replayable_kinds(), "batch norm", &Kind::name);
   const Kind& dropout = *std::ranges::find(twins::replayable_kinds(), "dropout", &Kind::name);

@@ -131,7 +131,7 @@ TEST(Replay, NamesWhatKeepsAStepFromIt) {
 TEST(Replay, SaysWhyItIsOff) {
   EXPECT_THAT(main_obstacle(twins::fit(mlp(), false)), HasSubstr("replay is false"));
   twins::Setup mixed = mlp();
-  mixed.options.precision = fulgur::Precision::bf16_mixed;
+  mixed.options.precision = fulgur::Precision::float16_mixed;
   EXPECT_THAT(main_obstacle(expect_same_bits(mixed)), HasSubstr("mixed precision"));
 }
 

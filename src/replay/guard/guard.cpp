@@ -19,13 +19,12 @@ constexpr size_t most_seen_once = 8192;
 /// What a backward plan counts for at least, which bounds their number at 128.
 constexpr size_t least_backward_size = BackwardPlan::most_instructions / 128;
 
-bool is_ordinary_mode() {
-  return has_default_modes() && !at::in_parallel_region() &&
-         !torch::autograd::AnomalyMode::is_enabled();
+Modes modes_of_step() {
+  return at::in_parallel_region() || torch::autograd::AnomalyMode::is_enabled() ? Modes::others
+                                                                                : current_modes();
 }
 
-constexpr const char* unusual_mode =
-    "under autocast, inference mode, anomaly detection or another mode";
+constexpr const char* unusual_mode = "under inference mode, anomaly detection or another mode";
 
 bool any_requires_grad(Values values) {
   bool found = false;
@@ -58,17 +57,19 @@ void Guard::note(c10::function_ref<std::string()> cause, bool is_new) {
 void Guard::above_autograd(const Call& call) {
   const Traits traits = traits_of(call.op);
   const bool is_composite = traits.role == Traits::Role::composite;
+  const Modes modes = modes_of_step();
   if (busy_) {
     call.proceed_unseen();
-  } else if (!is_ordinary_mode()) {
+  } else if (modes == Modes::others) {
     const auto cause = [&] { return fmt::format("{} runs {}", name_of(call.op), unusual_mode); };
-    if (evaluating_ &&
-        (c10::InferenceMode::is_enabled() || at::autocast::is_autocast_enabled(at::kCPU)))
-      note(cause);
+    if (evaluating_ && c10::InferenceMode::is_enabled()) note(cause);
     leave_to_libtorch(call, traits, cause);
+  } else if (modes == Modes::cpu_autocast && (traits.autocasts || is_composite)) {
+    // The conversions and the converted call come back here, with autocast off.
+    call.proceed();
   } else if (traits.plannable &&
              !(is_composite && takes_real_number(call.top(traits.num_arguments)))) {
-    if (!serve(call, traits)) call.proceed();
+    if (!serve(call, traits, modes)) call.proceed();
   } else if (is_composite) {
     call.proceed();
   } else {
@@ -81,7 +82,7 @@ void Guard::above_autograd(const Call& call) {
   }
 }
 
-bool Guard::serve(const Call& call, const Traits& traits) {
+bool Guard::serve(const Call& call, const Traits& traits, Modes modes) {
   const bool is_composite = traits.role == Traits::Role::composite;
   if (!is_composite && !traits.has_kernel) {
     // All that a plan could spare such a call is autograd's work.
@@ -99,6 +100,9 @@ bool Guard::serve(const Call& call, const Traits& traits) {
     leave_to_libtorch(call, traits, [&] { return fmt::format("{} {}", name_of(call.op), cause); });
     return true;
   }
+  // A kernel of LibTorch's may call operators that autocast converts.
+  if (modes == Modes::cpu_autocast)
+    call_site_.key.add(static_cast<int64_t>(at::autocast::get_autocast_dtype(at::kCPU)));
   const std::shared_ptr<const CallPlan>* found = call_plans_.find(call_site_.key);
   if (!found) {
     record(call, traits);
@@ -166,10 +170,12 @@ bool Guard::backward(const at::Tensor& root, at::TensorList inputs, const at::Te
                      bool retain_graph, bool create_graph) {
   if (busy_ || !root.defined()) return false;
   const Origin origin = origin_of(root);
-  if (create_graph || !is_ordinary_mode() || origin.history != History::deferred) {
+  const Modes modes = modes_of_step();
+  if (create_graph || modes != Modes::none || origin.history != History::deferred) {
     note([&]() -> std::string {
       if (create_graph) return "backward is called with create_graph";
-      if (!is_ordinary_mode()) return fmt::format("backward runs {}", unusual_mode);
+      if (modes == Modes::cpu_autocast) return "backward runs under autocast";
+      if (modes == Modes::others) return fmt::format("backward runs {}", unusual_mode);
       if (!origin.edge.function) return "the loss is a leaf or a changed view";
       return fmt::format("the loss is the result of {}, which has an autograd graph",
                          node_name(origin.edge));

@@ -29,7 +29,7 @@ class Guard final : public Interceptor {
 
  private:
   /// False if the call is a composite that must run, to be planned in its parts.
-  bool serve(const Call& call, const Traits& traits);
+  bool serve(const Call& call, const Traits& traits, Modes modes);
   void record(const Call& call, const Traits& traits);
   /// Lets LibTorch make the call, which is an obstacle if that gives a result a history.
   void leave_to_libtorch(const Call& call, const Traits& traits,

@@ -128,8 +128,9 @@ class CallRecording {
         [&](const at::Tensor& t) { return is_same_counter(counter_of(t), counter_of(tensor)); });
     const at::ScalarType type = output.operand.layout.type;
     // With other types, whether a number overflows is for LibTorch to say in each call.
-    if (!numbers_.empty() && type != at::kFloat && type != at::kDouble && type != at::kBool)
-      refuse("takes a number and gives neither float32 nor float64");
+    if (!numbers_.empty() && type != at::kFloat && type != at::kDouble && type != at::kBFloat16 &&
+        type != at::kBool)
+      refuse("takes a number and gives none of float32, float64 and bfloat16");
 
     const auto index = static_cast<int>(tensors_.size());
     if (node_of(tensor)) plan_.gain_history.push_back(index);

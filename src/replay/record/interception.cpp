@@ -86,10 +86,14 @@ bool can_intercept() {
   return library.has_value();
 }
 
-bool has_default_modes() {
+Modes current_modes() {
   const c10::impl::LocalDispatchKeySet modes = c10::impl::tls_local_dispatch_key_set();
-  return modes.included_ == (c10::default_included_set | c10::DispatchKeySet(upper_key)) &&
-         modes.excluded_ == c10::default_excluded_set;
+  if (modes.included_ != (c10::default_included_set | c10::DispatchKeySet(upper_key)))
+    return Modes::others;
+  if (modes.excluded_ == c10::default_excluded_set) return Modes::none;
+  return modes.excluded_ == c10::default_excluded_set.remove(c10::DispatchKey::AutocastCPU)
+             ? Modes::cpu_autocast
+             : Modes::others;
 }
 
 }  // namespace fulgur::detail::replay

@@ -57,7 +57,8 @@ class Interception {
 /// Whether Fulgur could take its place in the dispatcher, which another library may hold.
 bool can_intercept();
 
-/// Whether this thread has no dispatch mode on but interception: no autocast, no inference mode.
-bool has_default_modes();
+/// The dispatch modes that this thread has on besides interception.
+enum class Modes : uint8_t { none, cpu_autocast, others };
+Modes current_modes();
 
 }  // namespace fulgur::detail::replay

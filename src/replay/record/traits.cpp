@@ -96,6 +96,7 @@ Traits examine(const c10::OperatorHandle& op) {
   }
   traits.role = role_of(op, name);
   traits.has_kernel = kernels::has_kernel(op);
+  traits.autocasts = op.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU);
   constexpr uint32_t self_bit = 1;
   traits.writes_self = traits.written == self_bit;
   traits.takes_integers = traits.role == Role::view || is_among(integer_users, name);

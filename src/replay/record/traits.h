@@ -22,6 +22,7 @@ struct Traits {
   /// runs, and the calls that it makes are planned one by one.
   bool plannable = false;
   bool has_kernel = false;
+  bool autocasts = false;  ///< Autocast converts its arguments, and then calls it anew.
   bool writes_self = false;
   /// Whether neither it nor its backward formula reads an integer tensor but through an operator.
   bool takes_integers = false;
