@@ -23,6 +23,8 @@ constexpr size_t smallest_block = size_t{64} << 10U;
 constexpr size_t most_idle_bytes = size_t{1} << 30U;
 constexpr size_t most_idle_blocks = 1024;
 constexpr size_t least_worth_trimming = size_t{8} << 20U;
+/// The model checks and the recorded steps each leave blocks that are not needed again.
+constexpr size_t peaks_to_evict = 4;
 
 /// Smaller blocks come in classes, four to each doubling. malloc keeps them too, but is slow to
 /// find aligned ones.
@@ -61,7 +63,9 @@ struct Pool {
   size_t idle_bytes = 0;
   size_t used_bytes = 0;
   size_t peak_used_bytes = 0;
-  size_t trimmed_bytes = 0;  ///< Freed, and perhaps still resident.
+  size_t heap_growth = 0;
+  size_t evicted_bytes = 0;    ///< To make room for the heap.
+  size_t untrimmed_bytes = 0;  ///< Evicted, and perhaps still resident.
   std::array<std::vector<void*>, num_classes> idle_by_class;
 
   void shrink_to(size_t bytes) {
@@ -127,15 +131,20 @@ class CachingAllocator final : public c10::Allocator {
     if (--pools_ == 0 && c10::GetCPUAllocator() == this) c10::SetCPUAllocator(plain_);
   }
 
-  /// Gives this thread's idle blocks back to the system.
-  void trim() {
+  /// Gives this thread's idle blocks back to the system, as the heap has grown by `growth`.
+  void make_room(size_t growth) {
+    Pool& pool = *own_pool;
     {
       const std::scoped_lock lock(mutex_);
-      own_pool->trimmed_bytes += own_pool->idle_bytes;
-      own_pool->shrink_to(0);
+      pool.heap_growth += growth;
+      // Kept predictions grow the heap in every step, which must not cost the cache each time.
+      if (pool.evicted_bytes >= pool.heap_growth + (peaks_to_evict * pool.peak_used_bytes)) return;
+      pool.evicted_bytes += pool.idle_bytes;
+      pool.untrimmed_bytes += pool.idle_bytes;
+      pool.shrink_to(0);
     }
-    if (own_pool->trimmed_bytes < least_worth_trimming) return;
-    own_pool->trimmed_bytes = 0;
+    if (pool.untrimmed_bytes < least_worth_trimming) return;
+    pool.untrimmed_bytes = 0;
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
@@ -205,11 +214,11 @@ class CachingAllocator final : public c10::Allocator {
 class KernelAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    bool grew = false;
-    void* data = bytes >= smallest_block && own_pool ? shared_heap::take(bytes, grew) : nullptr;
+    size_t growth = 0;
+    void* data = bytes >= smallest_block && own_pool ? shared_heap::take(bytes, growth) : nullptr;
     if (!data) return c10::GetCPUAllocator()->allocate(bytes);
     // The heap is taking over from LibTorch, after the model checks or a step that was recorded.
-    if (grew) CachingAllocator::get().trim();
+    if (growth > 0) CachingAllocator::get().make_room(growth);
     return {data, data, &shared_heap::give_back, c10::Device(c10::kCPU)};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -226,6 +235,8 @@ BlockCache::~BlockCache() {
 }
 
 c10::Allocator* kernel_allocator() {
+  // An application's allocator must be the one that its storages know.
+  if (!own_pool) return c10::GetCPUAllocator();
   // Never destroyed, as tensors remember their allocator.
   static auto* const allocator = new KernelAllocator;
   return allocator;

@@ -22,8 +22,11 @@ size_t page_size() {
 }  // namespace
 
 std::unique_ptr<PageHeap> PageHeap::reserve() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return nullptr;
+  // Pages that were once used count as data even after they have been released.
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return nullptr;
+  }
   const size_t capacity = round_up(sysconf(_SC_PHYS_PAGES) * page_size(), huge_page_size);
   void* start = mmap(nullptr, capacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return nullptr;

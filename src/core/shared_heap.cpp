@@ -39,13 +39,13 @@ void detach() {
   heap->release_idle();
 }
 
-void* take(size_t bytes, bool& grew) {
+void* take(size_t bytes, size_t& growth) {
   auto& [mutex, heap, runs] = shared();
   const std::scoped_lock lock(mutex);
   if (!heap) return nullptr;
   const size_t before = heap->resident_bytes();
   void* data = heap->take(bytes);
-  grew = heap->resident_bytes() > before;
+  growth = heap->resident_bytes() - before;
   return data;
 }
 

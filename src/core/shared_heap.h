@@ -9,8 +9,8 @@ namespace fulgur::detail::shared_heap {
 void attach();
 void detach();
 
-/// Null if there is no room. `grew` says whether that took more memory from the system.
-void* take(size_t bytes, bool& grew);
+/// Null if there is no room. `growth` is how many more bytes that took from the system.
+void* take(size_t bytes, size_t& growth);
 void give_back(void* data);
 
 /// Returns all idle memory to the system, if there is more than this.
