@@ -52,6 +52,7 @@ bool touches(const Instruction& instruction, int buffer) {
 }
 
 /// A fused kernel has all its buffers at once, where separate ones would free some on the way.
+/// Those that it will not need are counted too, since it has not been made yet.
 bool needs_much_memory(const Instruction& both, const std::vector<Buffer>& buffers) {
   std::set<int> written;
   int64_t total = 0;

@@ -15,7 +15,7 @@ struct Buffer {
   enum class Home : uint8_t {
     given,     ///< The caller supplies it.
     constant,  ///< The program holds it.
-    storage,   ///< A new storage in each run, so that it may escape.
+    storage,   ///< Its own storage in each run, so that it may escape.
     arena,     ///< A part of the arena, which never escapes and is used again.
   };
 
