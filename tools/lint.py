@@ -1,20 +1,13 @@
 """Runs every linter on the whole project, or on the files and folders that are named."""
 
 import argparse
-import json
-import os
-import re
-import shlex
 import subprocess
 import sys
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import layers
+import tidy
 
-BUILD = Path("build/dev")
-SIMD = Path("src/kernels/simd")
 FOLDERS = ["include", "src", "tests", "examples", "bench", "tools", "cmake"]
 
 
@@ -26,53 +19,6 @@ def find_files(roots: list[Path], suffixes: set[str]) -> list[Path]:
 
 def passes(*command: str | Path) -> bool:
     return subprocess.run(command, check=False).returncode == 0
-
-
-def compile_flags() -> dict[Path, tuple[str, ...]]:
-    """The compiler and its flags for each source file that is built."""
-    flags = {}
-    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
-        flags[Path(os.path.relpath(entry["file"]))] = tuple(words[: words.index("-o")])
-    return flags
-
-
-def tidy(files: list[Path], flags: tuple[str, ...]) -> str:
-    """Findings for files that are checked as one, since LibTorch's headers cost 12 s a time."""
-    unit = BUILD / "lint" / "-".join(files[0].parts)
-    unit.parent.mkdir(exist_ok=True)
-    unit.write_text("".join(f'#include "{file.resolve()}"\n' for file in files))
-    ours = f"^{re.escape(str(Path.cwd()))}/({'|'.join(FOLDERS)})/"
-    command = ["clang-tidy", "--quiet", f"--header-filter={ours}", str(unit), "--", *flags[1:]]
-    # Warnings are the build's job, and files that are joined would shadow each other's names.
-    result = subprocess.run([*command, "-w"], capture_output=True, text=True, check=False)
-    if result.returncode == 0:
-        return ""
-    if len(files) > 1 and "[clang-diagnostic-error]" in result.stdout:
-        # Two of them use one private name for different things.
-        half = len(files) // 2
-        return tidy(files[:half], flags) + tidy(files[half:], flags)
-    return result.stdout or result.stderr
-
-
-def tidy_all(sources: list[Path]) -> bool:
-    if not passes("tools/build", "dev", "fulgur_pch_instantiated", "fulgur_pch_testing"):
-        return False
-    flags = compile_flags()
-    groups = defaultdict(list)
-    for file in sources:
-        simd = file.parent == SIMD
-        alone = simd or file not in flags or "int main(" in file.read_text()
-        # A file that another build compiles, such as a fuzzer, is read like a part of the library.
-        like = flags.get(file, flags[Path("src/core/tree.cpp")])
-        if simd:
-            # The file would include itself again for each further instruction set.
-            like = (*like, "-DHWY_COMPILE_ONLY_STATIC")
-        groups[file if alone else file.parent, like].append(file)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        findings = "".join(pool.map(lambda key: tidy(groups[key], key[1]), groups))
-    print(findings, end="")
-    return not findings
 
 
 def main() -> int:
@@ -95,7 +41,7 @@ def main() -> int:
         print(*problems, sep="\n", end="\n" if problems else "")
         results["layer rule"] = not problems
         results["clang-format"] = passes("clang-format", "--dry-run", "--Werror", *cpp)
-        results["clang-tidy"] = tidy_all([file for file in cpp if file.suffix == ".cpp"])
+        results["clang-tidy"] = tidy.check([file for file in cpp if file.suffix == ".cpp"], FOLDERS)
     if python:
         results["ruff check"] = passes("ruff", "check", "--quiet", *python)
         results["ruff format"] = passes("ruff", "format", "--check", "--quiet", *python)
