@@ -132,7 +132,13 @@ class SumKernel final : public Kernel {
 };
 
 /// The gradient of a bias under autocast: bands of rows are widened and summed in the cache.
-void plan_bf16_column_sums(Call& call, c10::IntArrayRef sizes, SumAxis rows, int64_t columns) {
+void plan_bf16_column_sums(Call& call, c10::IntArrayRef sizes, const SumAxes& kept,
+                           const SumAxes& summed) {
+  const SumAxis rows = summed[0];
+  const int64_t columns = kept[0].size;
+  if (kept[0].stride != 1 || columns < 16 || rows.size < 16 || kept[1].size > 1 ||
+      summed[1].size > 1)
+    return;
   call.allocate(sizes, at::kBFloat16);
   call.use_function([=](void* const* pointers, const double* /*numbers*/) {
     const TypedMatrix x{pointers[0], {rows.stride, 1}, Element::bfloat16};
@@ -181,12 +187,7 @@ void plan_sum(Call& call, c10::IntArrayRef dims, bool keeps_dims, const Argument
     }
   }
   if (!merge_into_two(kept) || !merge_into_two(summed)) return;
-  if (is_bf16) {
-    if (kept[0].stride == 1 && kept[0].size >= 16 && kept[1].size == 1 && summed[0].size >= 16 &&
-        summed[1].size == 1)
-      plan_bf16_column_sums(call, sizes, summed[0], kept[0].size);
-    return;
-  }
+  if (is_bf16) return plan_bf16_column_sums(call, sizes, kept, summed);
   const SumKernel kernel(kept, summed,
                          is_mean ? static_cast<float>(summed[0].size * summed[1].size) : 1);
   if (!kernel.is_vectorized() && input.numel() > 2048) return;

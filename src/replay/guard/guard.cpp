@@ -58,19 +58,20 @@ void Guard::above_autograd(const Call& call) {
   const Traits traits = traits_of(call.op);
   const bool is_composite = traits.role == Traits::Role::composite;
   const Modes modes = modes_of_step();
+  // Autocast's conversions and the converted call come back here, with autocast off.
+  const bool runs_in_parts =
+      modes == Modes::cpu_autocast
+          ? traits.autocasts || is_composite
+          : is_composite && traits.plannable && takes_real_number(call.top(traits.num_arguments));
   if (busy_) {
     call.proceed_unseen();
   } else if (modes == Modes::others) {
     const auto cause = [&] { return fmt::format("{} runs {}", name_of(call.op), unusual_mode); };
     if (evaluating_ && c10::InferenceMode::is_enabled()) note(cause);
     leave_to_libtorch(call, traits, cause);
-  } else if (modes == Modes::cpu_autocast && (traits.autocasts || is_composite)) {
-    // The conversions and the converted call come back here, with autocast off.
-    call.proceed();
-  } else if (traits.plannable &&
-             !(is_composite && takes_real_number(call.top(traits.num_arguments)))) {
+  } else if (traits.plannable && !runs_in_parts) {
     if (!serve(call, traits, modes)) call.proceed();
-  } else if (is_composite) {
+  } else if (is_composite || runs_in_parts) {
     call.proceed();
   } else {
     leave_to_libtorch(call, traits, [&] {
