@@ -38,6 +38,8 @@ void observe_error(Net& net, const c10::Error& error) {
 void differentiate(Net& net, const Tensor& result, Mode mode) {
   Tensor loss = (result * torch::randn(result.sizes())).sum();
   const int64_t step = net.calls;
+  // As in the Trainer's own backward pass.
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
   if (mode == Mode::late_graph && step > 2 && step % 2 == 1) {
     EXPECT_NE(loss.grad_fn(), nullptr);
   }
@@ -113,6 +115,19 @@ TEST(ReplayedOperators, KeepTheirBitsWhenTheStepAsksForItsGraph) {
 
 TEST(ReplayedOperators, KeepTheirBitsWithoutGradients) {
   EXPECT_GE(check_cases(Mode::no_gradients, steps / 2), 165);
+}
+
+TEST(ReplayedOperators, KeepTheirBitsAndErrorsUnderAutocast) {
+  int64_t replayed = 0;
+  for (const Case& tested : cases()) {
+    SCOPED_TRACE(tested.name);
+    twins::Setup setup{.build = [&](Net& net) { build(net, tested, Mode::late_graph); },
+                       .options = {.max_epochs = 1},
+                       .samples = steps * batch_size};
+    setup.options.precision = fulgur::Precision::bf16_mixed;
+    if (expect_same_bits(setup).training.replayed_steps > 0) ++replayed;
+  }
+  EXPECT_GE(replayed, 130);
 }
 
 }  // namespace
