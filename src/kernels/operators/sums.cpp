@@ -134,15 +134,16 @@ class SumKernel final : public Kernel {
 /// The gradient of a bias under autocast: bands of rows are widened and summed in the cache.
 void plan_bf16_column_sums(Call& call, c10::IntArrayRef sizes, const SumAxes& kept,
                            const SumAxes& summed) {
+  constexpr int64_t band_floats = 16'384;
   const SumAxis rows = summed[0];
   const int64_t columns = kept[0].size;
-  if (kept[0].stride != 1 || columns < 16 || rows.size < 16 || kept[1].size > 1 ||
-      summed[1].size > 1)
+  if (kept[0].stride != 1 || columns < 16 || columns > band_floats || rows.size < 16 ||
+      kept[1].size > 1 || summed[1].size > 1)
     return;
   call.allocate(sizes, at::kBFloat16);
   call.use_function([=](void* const* pointers, const double* /*numbers*/) {
     const TypedMatrix x{pointers[0], {rows.stride, 1}, Element::bfloat16};
-    const int64_t height = std::clamp<int64_t>(16'384 / columns, 16, rows.size);
+    const int64_t height = std::clamp<int64_t>(band_floats / columns, 16, rows.size);
     const int64_t bands = divide_up(rows.size, height);
     const FloatBuffer partial((bands + 1) * columns);
     share_tasks({bands, 8 * rows.size * columns, height * columns}, [&](int64_t band,
