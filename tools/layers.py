@@ -9,11 +9,11 @@ LAYERS = [
     ["kernels"],
     ["data", "metrics", "optim", "distributed", "checkpoint"],
     ["parallel", "replay"],
-    ["hooks", "io"],
+    ["hooks", "io", "exported", "adapters"],
     ["step"],
     ["loop", "callbacks", "loggers"],
     ["verify"],
-    ["tune"],
+    ["tune", "onnx"],
     ["trainer"],
     ["cli"],
 ]
