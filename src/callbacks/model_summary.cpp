@@ -32,7 +32,7 @@ ParameterCount count(const std::vector<torch::Tensor>& parameters) {
 }
 
 std::string short_type(const torch::nn::Module& module) {
-  std::string name = detail::type_name(typeid(module));
+  std::string name = module.name();
   name.erase(std::min(name.find('<'), name.size()));
   if (const size_t scope = name.rfind("::"); scope != std::string::npos) name.erase(0, scope + 2);
   if (name.ends_with("Impl")) name.resize(name.size() - 4);
