@@ -196,9 +196,12 @@ void GraphReader::read_higher_order(Node& node, std::string_view name, const Jso
   }
   for (size_t i = 0; i < num_settings; ++i)
     node.arguments.push_back(operand(inputs.at(i).at("arg"), false));
-  require_valid(node.kind != Node::Kind::autocast || node.arguments[1].is_none() ||
-                    node.arguments[1].kind == Operand::Kind::dtype,
-                "an autocast region has no type");
+  if (node.kind == Node::Kind::autocast) {
+    const Operand& type = node.arguments[1];
+    require_valid(node.arguments[0].constant.isString() &&
+                      (type.is_none() || type.kind == Operand::Kind::dtype),
+                  "an autocast region is malformed");
+  }
 
   std::vector<Operand> passed;
   for (size_t i = num_settings + num_blocks; i < inputs.size(); ++i)

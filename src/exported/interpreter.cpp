@@ -156,7 +156,7 @@ class Interpreter {
       }
       case Node::Kind::autocast: {
         std::optional<AutocastRegion> region;
-        const c10::DeviceType device = frame_.target.device.type();
+        const c10::DeviceType device = autocast_device(node.arguments[0].constant.toStringRef());
         if (at::autocast::is_autocast_available(device)) {
           region.emplace(device, node.arguments[1].constant.toOptional<c10::ScalarType>(),
                          is_true(node.arguments[2]));
@@ -164,6 +164,13 @@ class Interpreter {
         enter(node, node.blocks[0]);
       }
     }
+  }
+
+  /// A region for another device than the export's had no effect there, and keeps its device.
+  c10::DeviceType autocast_device(const std::string& exported) const {
+    const bool was_cpu = exported == "cpu";
+    if (was_cpu == frame_.target.exported_on_cpu) return frame_.target.device.type();
+    return was_cpu ? c10::kCPU : c10::kCUDA;
   }
 
   bool is_true(const Operand& condition) const {

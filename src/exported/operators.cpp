@@ -22,9 +22,11 @@ constexpr std::string_view forbidden_operators =
     " from_file save set set_ set_data resize resize_ resize_as resize_as_ as_strided_"
     " record_stream requires_grad_ retain_grad ";
 
-/// Backends' own operators, and gradient formulas, which do not check the indices that they get.
-constexpr auto forbidden_parts = std::to_array<std::string_view>(
-    {"backward", "sparse", "quantized", "mkldnn", "cudnn", "miopen", "fbgemm", "overrideable"});
+/// Backends' own operators, the parts of batch norm, and gradient formulas, which do not check the
+/// sizes and indices that they get.
+constexpr auto forbidden_parts =
+    std::to_array<std::string_view>({"backward", "sparse", "quantized", "mkldnn", "cudnn", "miopen",
+                                     "fbgemm", "overrideable", "_batch_norm", "batch_norm_"});
 
 bool is_listed(std::string_view list, std::string_view name) {
   return list.find(fmt::format(" {} ", name)) != std::string_view::npos;

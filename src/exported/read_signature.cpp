@@ -11,6 +11,8 @@ namespace {
 
 constexpr int most_structure_depth = 32;
 constexpr size_t most_key_bytes = 1000;
+constexpr size_t most_inputs = 1000;
+constexpr size_t most_input_dimensions = 64;
 
 /// The names of a container's children, which each class keeps in its context in its own way.
 const Json* find_keys(const Json& context) {
@@ -83,6 +85,7 @@ class SignatureReader {
       : program_(program), module_(program.at("graph_module")), declared_(declared) {}
 
   Signature read(size_t num_outputs) && {
+    if (declared_.size() > most_inputs) fail("it is over the limit of 1,000 inputs");
     const Json& root = module_.at("module_call_graph").at(0).at("signature");
     signature_.result = read_tree_spec(root.at("out_spec"), module_, num_outputs);
     signature_.arguments =
@@ -98,6 +101,7 @@ class SignatureReader {
  private:
   void read_inputs(const Structure& structure, const std::string& argument,
                    const std::string& subscripts) {
+    require_valid(subscripts.size() <= most_key_bytes, "an input's name has over 1,000 characters");
     if (structure.kind == Structure::Kind::leaf) read_input(argument, subscripts);
     for (size_t i = 0; i < structure.children.size(); ++i) {
       read_inputs(structure.children[i], argument,
@@ -117,6 +121,8 @@ class SignatureReader {
       require_strided(meta.at("layout"));
       input.type = scalar_type_of(meta.at("dtype"));
       input.exported_on_cpu = is_cpu(meta.at("device"));
+      require_valid(meta.at("sizes").size() <= most_input_dimensions,
+                    "an input has over 64 dimensions");
       for (const Json& size : items_of(meta.at("sizes"))) input.sizes.push_back(read_size(size));
     } else if (input.value.kind == Operand::Kind::number) {
       input.sizes.push_back(read_size(graph.at("sym_int_values").at(text_of(value.at("as_name")))));

@@ -53,14 +53,17 @@ class Record {
   Tensors tensors_;
 };
 
-/// The largest absolute difference; infinite if a name or a shape is not as expected.
-inline double difference(const Tensors& actual, const Tensors& expected) {
+/// The largest difference; infinite if a name or a shape is not as expected. With `relative`, that
+/// of a value above 1 counts as a fraction of it.
+inline double difference(const Tensors& actual, const Tensors& expected, bool relative = false) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   if (actual.size() != expected.size()) return infinity;
   double largest = 0;
   for (const auto& [name, tensor] : expected) {
     if (!actual.contains(name) || actual.at(name).sizes() != tensor.sizes()) return infinity;
-    const auto one = (actual.at(name) - tensor).abs().max().item<double>();
+    torch::Tensor gaps = (actual.at(name).to(torch::kDouble) - tensor.to(torch::kDouble)).abs();
+    if (relative) gaps /= tensor.to(torch::kDouble).abs().clamp_min(1);
+    const auto one = gaps.max().item<double>();
     if (std::isnan(one)) return infinity;
     largest = std::max(largest, one);
   }
@@ -145,7 +148,9 @@ inline std::map<std::string, double> compare(const std::function<fulgur::Exporte
   trainer.fit(learner, fulgur::DataLoader(fulgur::TensorDataset({torch::arange(losses.numel())}),
                                           {.batch_size = 1}));
   found["losses"] = difference({{"", learner.losses}}, {{"", losses}});
-  found["buffers"] = difference(buffers_of(*learner.net), record.group("buffer"));
+  // Running variances reach the hundreds, where float32 has few decimals left.
+  found["buffers"] =
+      difference(buffers_of(*learner.net), record.group("buffer"), /*relative=*/true);
   return found;
 }
 
