@@ -19,19 +19,31 @@ struct Fixture {
   fulgur::Tree arguments{};
 };
 
+/// Without the types of intermediate values, which are most of a graph and are never read.
+archives::Contents read_fixture(const std::string& name) {
+  archives::Contents contents("tests/exported/fixtures/" + name + ".pt2");
+  archives::Json& graph = contents.program()["graph_module"]["graph"];
+  archives::Json kept = archives::Json::object();
+  for (const archives::Json& input : graph["inputs"]) {
+    if (!input.contains("as_tensor")) continue;
+    const std::string tensor = input["as_tensor"]["name"];
+    kept[tensor] = graph["tensor_values"][tensor];
+  }
+  graph["tensor_values"] = std::move(kept);
+  return contents;
+}
+
 std::vector<Fixture> read_fixtures() {
-  const auto read = [](const std::string& name) {
-    return archives::Contents("tests/exported/fixtures/" + name + ".pt2");
-  };
   const auto meta = [](at::IntArrayRef sizes) { return torch::empty(sizes, torch::kMeta); };
-  return {{read("sizes"), fulgur::list({meta({8}), fulgur::dict({{"half", meta({4})}}), 3})},
-          {read("branching"), meta({6, 5})},
-          {read("values_decomposed")},
-          {read("noisy")},
-          {read("noisy_decomposed")},
-          {read("cnn")},
-          {read("cnn_decomposed")},
-          {read("transformer")}};
+  return {
+      {read_fixture("sizes"), fulgur::list({meta({8}), fulgur::dict({{"half", meta({4})}}), 3})},
+      {read_fixture("branching"), meta({6, 5})},
+      {read_fixture("values_decomposed")},
+      {read_fixture("noisy")},
+      {read_fixture("noisy_decomposed")},
+      {read_fixture("cnn")},
+      {read_fixture("cnn_decomposed")},
+      {read_fixture("transformer")}};
 }
 
 bool runs(fulgur::ExportedModule& module, const fulgur::Tree& arguments) {
