@@ -132,7 +132,7 @@ TEST(BadArchives, NestingIsLimited) {
 
 TEST(BadArchives, RandomDamageLoadsOrIsAnError) {
   const Contents original(exported_fixture("sizes.pt2"));
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests are seeded.
   int refused = 0;
   for (int round = 0; round < 100; ++round) {
     std::array<uint8_t, archives::edit_bytes> bytes{};

@@ -3,7 +3,7 @@
 // of a fixture followed by edits to its JSON. It runs in the root of the checkout.
 #include <torch/types.h>
 
-#include "exported/archives.h"
+#include "../exported/archives.h"
 #include "fulgur/core/error.h"
 #include "fulgur/core/messages.h"
 #include "fulgur/exported/exported_module.h"

@@ -4,7 +4,7 @@
 
 import timm
 import torch
-from exported import check_import
+from imported import check_import
 from torch.export import Dim
 
 

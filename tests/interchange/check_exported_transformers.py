@@ -5,7 +5,7 @@
 from typing import Any
 
 import torch
-from exported import Inputs, check_import
+from imported import Inputs, check_import
 from torch.export import Dim
 from transformers import AutoModel, AutoModelForCausalLM
 
