@@ -159,6 +159,10 @@ class SizeChecker {
     size_t index = 0;
   };
 
+  int64_t evaluate(const SizeExpression& size) const {
+    return compute(Arithmetic::trunc, std::array{size.evaluate(values_)}).toLong();
+  }
+
   int64_t size_of(Dimension dimension) const {
     return values_[dimension.input->first_variable + dimension.index];
   }
@@ -175,7 +179,7 @@ class SizeChecker {
     if (size.variables().size() == 1 && !sources_[size.variables()[0]].input) solve(dimension);
     if (std::ranges::any_of(size.variables(), [&](size_t one) { return !sources_[one].input; }))
       return;
-    const int64_t expected = size.evaluate(values_).toLong();
+    const int64_t expected = evaluate(size);
     if (expected == size_of(dimension)) return;
     if (size.variables().empty()) {
       fail(
@@ -193,7 +197,7 @@ class SizeChecker {
     const size_t symbol = size.variables()[0];
     const auto size_at = [&](int64_t value) {
       values_[symbol] = value;
-      return size.evaluate(values_).toLong();
+      return evaluate(size);
     };
     const auto apply = [](Arithmetic operation, int64_t a, int64_t b) {
       return compute(operation, std::array<c10::Scalar, 2>{a, b}).toLong();

@@ -130,6 +130,14 @@ TEST(BadArchives, NestingIsLimited) {
               Mentions("an input has the size"));
 }
 
+TEST(BadArchives, ASizeThatOverflowsIsAnError) {
+  ExportedModule net = load_altered("cnn", [](Contents& one) {
+    Json& images = one.program()["graph_module"]["graph"]["tensor_values"]["images"];
+    images["sizes"][0]["as_expr"]["expr_str"] = "Integer(2e99)";
+  });
+  EXPECT_THAT(error_of([&] { net(torch::ones({2, 2, 6, 6})); }), Mentions("sizes overflows"));
+}
+
 TEST(BadArchives, RandomDamageLoadsOrIsAnError) {
   const Contents original(exported_fixture("sizes.pt2"));
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests are seeded.

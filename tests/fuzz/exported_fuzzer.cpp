@@ -52,6 +52,9 @@ bool runs(fulgur::ExportedModule& module, const fulgur::Tree& arguments) {
     return true;
   } catch (const c10::Error&) {
     return false;
+  } catch (const std::runtime_error&) {
+    // LibTorch's, for an argument that overflows its type.
+    return false;
   }
 }
 
