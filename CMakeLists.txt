@@ -17,7 +17,7 @@ else()
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "^src/(cli|io|kernels|loggers/mlflow)/")
+list(FILTER sources EXCLUDE REGEX "^src/(cli|io|kernels|loggers/mlflow|onnx)/")
 add_library(fulgur SHARED ${sources})
 add_library(fulgur::fulgur ALIAS fulgur)
 fulgur_compile(fulgur)

@@ -61,6 +61,11 @@ if(build_io)
   endif()
 endif()
 
+fulgur_component_option(onnx "the export to ONNX" "ONNX 1.16")
+if(build_onnx)
+  fulgur_component(onnx src/onnx ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+endif()
+
 fulgur_component_option(cli "the command line and the fulgur tool" CLI11 yaml-cpp)
 if(build_cli)
   if(NOT TARGET yaml-cpp::yaml-cpp)  # Before version 0.8.

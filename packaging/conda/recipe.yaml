@@ -16,7 +16,7 @@ build:
       - >-
         cmake $CMAKE_ARGS -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2
         -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX"
-        -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_KERNELS=ON -DFULGUR_MLFLOW=ON
+        -DFULGUR_CLI=ON -DFULGUR_IO=ON -DFULGUR_KERNELS=ON -DFULGUR_MLFLOW=ON -DFULGUR_ONNX=ON
       - cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$CPU_COUNT}"
       - cmake --install build
 
@@ -47,6 +47,9 @@ requirements:
     - yaml-cpp
     # fulgur::mlflow
     - libcurl
+    # fulgur::onnx
+    - libonnx
+    - libprotobuf
   run:
     - libtorch * cpu*
   run_exports:

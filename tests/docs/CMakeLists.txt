@@ -6,7 +6,7 @@ add_executable(manual manual.cpp)
 fulgur_compile_test(manual)
 # A page may convert as users do, show a variable and leave it unused, or hide an earlier one.
 target_compile_options(manual PRIVATE -Wno-conversion -Wno-shadow -Wno-unused -Wno-unused-parameter)
-foreach(component cli io mlflow)
+foreach(component cli io mlflow onnx)
   target_link_libraries(manual PRIVATE $<TARGET_NAME_IF_EXISTS:fulgur::${component}>)
 endforeach()
 
