@@ -40,6 +40,14 @@ function(fulgur_program target)
   target_link_libraries(${target} PRIVATE fulgur::fulgur)
 endfunction()
 
+# For the tests and examples of fulgur::onnx. conda-forge's package names the wrong include folder.
+find_package(onnxruntime QUIET)
+if(onnxruntime_FOUND)
+  find_path(ONNXRUNTIME_HEADERS onnxruntime_cxx_api.h REQUIRED
+    PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+  target_include_directories(onnxruntime::onnxruntime INTERFACE ${ONNXRUNTIME_HEADERS})
+endif()
+
 # The layout of at::RecordFunction depends on NDEBUG, with which LibTorch is built.
 string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
 if(NOT CMAKE_CXX_FLAGS_${build_type} MATCHES NDEBUG)

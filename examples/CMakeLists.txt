@@ -18,7 +18,6 @@ set(download "'${CMAKE_COMMAND}' -P '${CMAKE_CURRENT_SOURCE_DIR}/fine_tune/downl
 set_property(SOURCE fine_tune/main.cpp PROPERTY COMPILE_DEFINITIONS
   "DOWNLOAD_WEIGHTS=\"${download} '${resnet}'\"" "DOWNLOADED_WEIGHTS=\"${resnet}\"")
 
-find_package(onnxruntime QUIET)
 if(TARGET fulgur::onnx AND onnxruntime_FOUND)
   fulgur_program(onnx_export onnx_export/main.cpp digits/digits.cpp)
   target_link_libraries(onnx_export PRIVATE fulgur::onnx)

@@ -1,4 +1,3 @@
-find_package(onnxruntime QUIET)
 if(NOT TARGET fulgur::onnx OR NOT onnxruntime_FOUND)
   return()
 endif()

@@ -89,43 +89,43 @@ TEST_F(OnnxLayers, Convolutions) {
 }
 
 TEST_F(OnnxLayers, Pools) {
-  expect_agreement({{{signal},
-                     [](Tensor x) -> Tensors {
-                       return {torch::max_pool1d(x, 2),
-                               torch::max_pool1d(x, 3, 2, 1, 1, true),
-                               torch::max_pool1d(x, 2, 3, 1, 3, true),
-                               torch::avg_pool1d(x, 3, 2, 1),
-                               torch::avg_pool1d(x, 3, 2, 1, true),
-                               torch::avg_pool1d(x, 2, 2, 1, true, false),
-                               F::lp_pool1d(x, F::LPPool1dFuncOptions(2, 2))};
-                     }},
-                    {{image},
-                     [](Tensor x) -> Tensors {
-                       return {torch::max_pool2d(x, 3, 2, 1),
-                               torch::max_pool2d(x, {2, 3}, 2, 0, 1, true),
-                               torch::avg_pool2d(x, 2),
-                               torch::avg_pool2d(x, 3, 2, 1, true, true),
-                               torch::avg_pool2d(x, 3, 2, 1, true, true, 5),
-                               torch::max_pool2d(x[0], 2),
-                               std::get<0>(torch::max_pool2d_with_indices(x, 2))};
-                     }},
-                    {{volume},
-                     [](Tensor x) -> Tensors {
-                       return {torch::max_pool3d(x, 2), torch::avg_pool3d(x, 2),
-                               torch::adaptive_avg_pool3d(x, {3, 2, 1})};
-                     }},
-                    {{image},
-                     [](Tensor x) -> Tensors {
-                       return {torch::adaptive_avg_pool2d(x, {1, 1}),
-                               torch::adaptive_avg_pool2d(x, {3, 7}),
-                               F::adaptive_max_pool2d(x, F::AdaptiveMaxPool2dFuncOptions({2, 1})),
-                               torch::adaptive_avg_pool2d(x, {x.size(2), 2}),
-                               torch::avg_pool2d(x, {x.size(2), x.size(3)})};
-                     }},
-                    {{signal}, [](Tensor x) -> Tensors {
-                       return {F::max_pool1d(x, x.size(2)).squeeze(2),
-                               torch::adaptive_avg_pool1d(x, 4), F::adaptive_max_pool1d(x, 1)};
-                     }}});
+  expect_agreement(
+      {{{signal},
+        [](Tensor x) -> Tensors {
+          return {torch::max_pool1d(x, 2),
+                  torch::max_pool1d(x, 3, 2, 1, 1, true),
+                  torch::max_pool1d(x, 2, 3, 1, 3, true),
+                  torch::avg_pool1d(x, 3, 2, 1),
+                  torch::avg_pool1d(x, 3, 2, 1, true),
+                  torch::avg_pool1d(x, 2, 2, 1, true, false),
+                  F::lp_pool1d(x, F::LPPool1dFuncOptions(2, 2))};
+        }},
+       {{image},
+        [](Tensor x) -> Tensors {
+          return {torch::max_pool2d(x, 3, 2, 1),
+                  torch::max_pool2d(x, {2, 3}, 2, 0, 1, true),
+                  torch::avg_pool2d(x, 2),
+                  torch::avg_pool2d(x, 3, 2, 1, true, true),
+                  torch::avg_pool2d(x, 3, 2, 1, true, true, 5),
+                  torch::max_pool2d(x[0], 2),
+                  std::get<0>(torch::max_pool2d_with_indices(x, 2))};
+        }},
+       {{volume},
+        [](Tensor x) -> Tensors {
+          return {torch::max_pool3d(x, 2), torch::avg_pool3d(x, 2),
+                  torch::adaptive_avg_pool3d(x, {3, 2, 1})};
+        }},
+       {{image},
+        [](Tensor x) -> Tensors {
+          return {torch::adaptive_avg_pool2d(x, {1, 1}), torch::adaptive_avg_pool2d(x, {3, 7}),
+                  F::adaptive_max_pool2d(x, F::AdaptiveMaxPool2dFuncOptions({2, 1})),
+                  torch::adaptive_avg_pool2d(x, {x.size(2), 2}),
+                  torch::avg_pool2d(x, {x.size(2), x.size(3)})};
+        }},
+       {{signal}, [](Tensor x) -> Tensors {
+          return {torch::max_pool1d(x, x.size(2)).squeeze(2), torch::adaptive_avg_pool1d(x, 4),
+                  std::get<0>(torch::adaptive_max_pool1d(x, 1))};
+        }}});
 }
 
 TEST_F(OnnxLayers, Normalizations) {

@@ -145,7 +145,7 @@ TEST(OnnxOperators, Reductions) {
                                (x > -1).all(2),
                                (x > 0).sum(1),
                                (x > 0).cumsum(1),
-                               x.argsort(1),
+                               x.argsort(1, false),
                                torch::cdist(x, x.flip(2)),
                                torch::cosine_similarity(x, x + 1, 2),
                                x.diff(1, 2)};
@@ -218,7 +218,7 @@ TEST(OnnxOperators, Indexing) {
   expect_agreement({{{cube, tokens({batch, 3}, 4)}, [](Tensor x, Tensor i) -> Tensors {
                        const Tensor rows = torch::arange(x.size(0)), first = i.select(1, 0);
                        const Tensor wide = i.unsqueeze(1).expand({-1, x.size(1), -1}),
-                                    order = x.argsort(2);
+                                    order = x.argsort(2, false);
                        return {x.index({Slice(), -1}),
                                x.index({Ellipsis, Slice(None, None, 2), None}),
                                x.index({Slice(), Slice(1)}),

@@ -17,6 +17,10 @@ Results convert_linear(const Operator& op) {
 }
 
 Results convert_added_product(const Operator& op) {
+  const auto is_one = [&](const char* key) { return !op.varies(key) && op.real(key) == 1; };
+  if (op.name() == "addmm" && at::isFloatingType(op.type()) && is_one("alpha") && is_one("beta")) {
+    return node("Gemm", {op.operand(1), op.operand(2), op.operand(0)});
+  }
   const Value product = matmul(op.operand(1), op.operand(2)) * op.operand("alpha");
   // With beta 0 even a NaN is ignored.
   if (!op.varies("beta") && op.real("beta") == 0) return product;

@@ -20,6 +20,12 @@ bool is_wrapped_number(const c10::IValue& value) {
          value.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
 }
 
+/// Tensor::is_alias_of would reach into sealed memory.
+bool share_memory(const at::Tensor& a, const at::Tensor& b) {
+  return a.has_storage() && b.has_storage() &&
+         a.storage().unsafeGetStorageImpl() == b.storage().unsafeGetStorageImpl();
+}
+
 void collect_tensors(const c10::IValue& value, Tensors& tensors) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) tensors.push_back(value.toTensor());
@@ -142,9 +148,8 @@ Recording Recorder::run(const Pass& pass, const Tensors& inputs) {
 void Recorder::above_autograd(const replay::Call& dispatch) {
   const c10::FunctionSchema& schema = dispatch.op.schema();
   const auto arguments = dispatch.top(schema.arguments().size());
-  Invocation invocation{.dispatch = dispatch,
-                        .op = functional_name(schema),
-                        .arguments = {arguments.begin(), arguments.end()}};
+  Invocation invocation{
+      .dispatch = dispatch, .op = functional_name(schema), .arguments = arguments.vec()};
   for (const c10::IValue& argument : arguments) collect_tensors(argument, invocation.tensors);
   const auto is_sealed = [&](const at::Tensor& tensor) { return sealed_->contains(tensor); };
   invocation.is_variable =
@@ -276,12 +281,12 @@ void Recorder::record_write(const Invocation& invocation, Call call, const Tenso
   if (is_copy(call.op) && !invocation.schema().arguments().back().is_out()) return;
   for (const at::Tensor& target : targets) call.outputs.push_back(add_result(target));
   recording_.calls.push_back(call);
-  if (changes_only_layout(invocation.dispatch.op) && targets[0].is_alias_of(before[0])) {
+  if (changes_only_layout(invocation.dispatch.op) && share_memory(targets[0], before[0])) {
     return tracker_.define_view(targets[0], before[0], &call);
   }
   for (size_t i = 0; i < targets.size(); ++i) {
     if (invocation.is_variable) sealed_->add(targets[i]);
-    if (targets[i].sizes() == before[i].sizes() && targets[i].is_alias_of(before[i])) {
+    if (targets[i].sizes() == before[i].sizes() && share_memory(targets[i], before[i])) {
       tracker_.write(targets[i], call.outputs[i]);
     } else {
       tracker_.define(targets[i], call.outputs[i]);
@@ -321,7 +326,7 @@ void Recorder::record_pieces(const Invocation& invocation, const Call& call,
 void Recorder::record_results(const Invocation& invocation, Call call, const Tensors& results) {
   if (results.empty()) return;
   const auto source = std::ranges::find_if(invocation.tensors, [&](const at::Tensor& tensor) {
-    return results.size() == 1 && results[0].has_storage() && results[0].is_alias_of(tensor);
+    return results.size() == 1 && share_memory(results[0], tensor);
   });
   const bool is_view = source != invocation.tensors.end();
   if (is_view && source->is_same(results[0])) return;
