@@ -43,8 +43,8 @@ void compare(const Case& tried, const std::filesystem::path& path) {
   export_case(tried, path);
   const support::OnnxModel model(path);
   int compared = 0;
-  // The exporter tries none of the sizes above 9.
-  for (const Sizes sizes : {Sizes{1, 1, 1}, {1, 13, 10}, {11, 10, 19}, {3, 44, 20}, {1, 20, 14}}) {
+  // The exporter tries none of the sizes above 10.
+  for (const Sizes sizes : {Sizes{1, 1, 1}, {1, 13, 22}, {11, 30, 19}, {3, 44, 20}, {1, 20, 14}}) {
     const Tensors inputs = random_inputs(tried, sizes);
     Tensors copies, expected;
     for (const Tensor& input : inputs) copies.push_back(input.clone());

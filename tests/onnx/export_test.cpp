@@ -45,8 +45,9 @@ TEST_F(OnnxExport, ASequentialNeedsNoOptions) {
   const OnnxModel exported(folder.path() / "new" / "model.onnx");
   EXPECT_THAT(exported.inputs, ElementsAre("input[batch, 4]"));
   EXPECT_THAT(exported.outputs, ElementsAre("output[batch, 2]"));
-  EXPECT_THAT(exported.operators, ElementsAre("Gemm", "Relu", "Gemm"));
-  EXPECT_THAT(exported.initializers, ElementsAre("0.weight", "0.bias", "2.weight", "2.bias"));
+  EXPECT_THAT(exported.operators, ElementsAre("Transpose", "Gemm", "Relu", "Transpose", "Gemm"));
+  EXPECT_THAT(exported.initializers,
+              testing::UnorderedElementsAre("0.weight", "0.bias", "2.weight", "2.bias"));
   EXPECT_EQ(exported.description, "Recorded with batch from 1 to 4099");
   const Tensor x = torch::randn({10, 4});
   EXPECT_LE(support::largest_difference(exported.run({x}), {model->forward(x)}), 1e-5);

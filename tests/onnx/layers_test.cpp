@@ -105,6 +105,10 @@ TEST_F(OnnxLayers, Pools) {
           return {torch::max_pool2d(x, 3, 2, 1),
                   torch::max_pool2d(x, {2, 3}, 2, 0, 1, true),
                   torch::avg_pool2d(x, 2),
+                  torch::avg_pool2d(x, 3, 1, {1, 0}),
+                  torch::avg_pool2d(x, 3, 2, 0, true),
+                  torch::avg_pool2d(torch::pad(x, {0, 1, 0, 1}), 2),
+                  torch::max_pool2d(torch::pad(x, {1, 0, 1, 0}), 2),
                   torch::avg_pool2d(x, 3, 2, 1, true, true),
                   torch::avg_pool2d(x, 3, 2, 1, true, true, 5),
                   torch::max_pool2d(x[0], 2),
@@ -164,10 +168,15 @@ TEST_F(OnnxLayers, UpsamplingAndPadding) {
       {{{image}, layer(nn::Upsample(nn::UpsampleOptions().scale_factor(std::vector{2.0, 2.0})))},
        {{image},
         [&](Tensor x) -> Tensors {
-          return {scaled(x, 1.5, torch::kNearest),         scaled(x, 0.7, torch::kNearestExact),
-                  scaled(x, 2, torch::kBilinear, false),   scaled(x, 2, torch::kBilinear, true),
-                  scaled(x, 0.7, torch::kBilinear, false), scaled(x, 2, torch::kBicubic, false),
-                  scaled(x, 1.3, torch::kBicubic, false),  scaled(x, 1.5, torch::kBilinear, true)};
+          return {scaled(x, 1.5, torch::kNearest),
+                  torch::_upsample_nearest_exact2d(x, std::nullopt, std::vector{0.7, 0.7}),
+                  scaled(x, 0.7, torch::kNearest),
+                  scaled(x, 2, torch::kBilinear, false),
+                  scaled(x, 2, torch::kBilinear, true),
+                  scaled(x, 0.7, torch::kBilinear, false),
+                  scaled(x, 2, torch::kBicubic, false),
+                  scaled(x, 1.3, torch::kBicubic, false),
+                  scaled(x, 1.5, torch::kBilinear, true)};
         }},
        {{image},
         [&](Tensor x) -> Tensors {

@@ -207,7 +207,7 @@ TEST(OnnxOperators, Shapes) {
                                torch::broadcast_tensors({x, x.sum(1, true)})[1]};
                      }},
                     {{cube}, [](Tensor x) { return x.chunk(3, 2); }},
-                    {{cube}, [](Tensor x) { return x.chunk(2, 1); }},
+                    {{cube}, [](Tensor x) { return torch::pad(x, {0, 0, 1, 0}).chunk(2, 1); }},
                     {{cube}, [](Tensor x) { return x.split_with_sizes({1, x.size(1) - 1}, 1); }},
                     {{cube}, [](Tensor x) { return x.tensor_split(3, 2); }},
                     {{cube}, [](Tensor x) { return x.unbind(1).back(); }},
@@ -265,7 +265,7 @@ TEST(OnnxOperators, Factories) {
 }
 
 TEST(OnnxSizes, NumbersThatComeFromSizesFollowThem) {
-  const Tensor table = torch::randn({8, 4}), mask = torch::ones({1, 1, 48, 48}).tril();
+  const Tensor table = torch::randn({12, 4}), mask = torch::ones({1, 1, 48, 48}).tril();
   expect_agreement(
       {{{cube},
         [](Tensor x) -> Tensors {

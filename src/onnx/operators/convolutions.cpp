@@ -75,23 +75,35 @@ Value max_pool(Value x, Window window) {
   return pool("MaxPool", x, window, {"dilations", window.dilation});
 }
 
+/// A convolution of each channel with ones.
+Value sum_pool(Value x, const Window& window) {
+  const int64_t rank = std::ssize(window.kernel) + 2;
+  const Value channels = node("Reshape", {x, concat({integers(x, {-1, 1}), shape_of(x, 2, rank)})});
+  const Value ones = expand(number(x, 1), integers(x, joined({1, 1}, window.kernel)));
+  const Value sums = node("Conv", {channels, ones},
+                          {{"kernel_shape", window.kernel},
+                           {"strides", window.stride},
+                           {"pads", joined(window.before, window.after)}});
+  return reshape(sums, concat({shape_of(x, 0, 2), shape_of(sums, 2, rank)}));
+}
+
 Value average_pool(const Operator& op, Value x, const Window& window) {
-  const Value padded_mean = pool("AveragePool", x, window, {"count_include_pad", 1});
   if (op.has("divisor_override")) {
     if (!window.whole.empty()) op.refuse("with a divisor and a dynamic kernel");
-    return padded_mean * (static_cast<double>(c10::multiply_integers(window.kernel)) /
-                          op.real("divisor_override"));
+    return sum_pool(x, window) / op.real("divisor_override");
   }
-  if (!op.flag("count_include_pad"))
-    return pool("AveragePool", x, window, {"count_include_pad", 0});
-  if (window.before == window.after) return padded_mean;
-  // The padding that the module asked for counts, but not the rest.
+  // ONNX Runtime counts padding correctly only if it is the same on all sides.
+  const Integers uniform(window.kernel.size(), window.before[0]);
+  const bool counts_padding = op.flag("count_include_pad") && std::ranges::max(window.before) > 0;
+  if (!counts_padding || (window.before == uniform && window.after == uniform)) {
+    return pool("AveragePool", x, window, {"count_include_pad", counts_padding ? 1 : 0});
+  }
+  // The padding that the module asked for counts, but not what ceil_mode adds.
   Window rest = window;
   std::ranges::transform(window.after, window.before, rest.after.begin(), std::minus());
   std::ranges::fill(rest.before, 0);
-  const Value ones =
-      pad_spatially(expand(number(x, 1), shape_of(x)), window.before, window.before, 1);
-  return padded_mean / pool("AveragePool", ones, rest, {"count_include_pad", 1});
+  const Value ones = expand(number(x, 1), shape_of(x));
+  return sum_pool(x, window) / sum_pool(pad_spatially(ones, window.before, window.before, 1), rest);
 }
 
 Results convert_pool(const Operator& op) {

@@ -52,7 +52,10 @@ double given_scale(const Operator& op, int64_t index) {
 }
 
 Value resized_size(const Operator& op, int64_t index) {
-  if (op.has("output_size")) return op.size("output_size", index);
+  // A size that came from the scale is rounded in double, which no integer formula always matches.
+  if (op.has("output_size") && (given_scale(op, index) == 0 || !op.varies("output_size", index))) {
+    return op.size("output_size", index);
+  }
   return cast(cast(size_of(op.tensor(0), 2 + index), at::kDouble) * given_scale(op, index),
               at::kLong);
 }

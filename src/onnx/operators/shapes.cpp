@@ -112,7 +112,8 @@ Results convert_pad(const Operator& op) {
   Values pads(2 * rank, integers(x, {0}));
   for (size_t i = 0; i < op.count(1); ++i) pads[(i % 2 + 1) * rank - 1 - i / 2] = op.size(1, i);
   if (modes.contains(mode)) return node("Pad", {x, concat(pads)}, {{"mode", modes.at(mode)}});
-  return node("Pad", {x, concat(pads), op.operand("value")});
+  // Naming the axes keeps ONNX Runtime from merging the padding into a pool, which changes values.
+  return node("Pad", {x, concat(pads), op.operand("value"), integers(x, dims_between(0, rank))});
 }
 
 /// The positions [windows, size] that a sliding window covers.

@@ -27,7 +27,7 @@ constexpr size_t joint_choices = 8;
 /// Every remainder of small divisors, multiples for modules that need them, and sizes just past
 /// the usual thresholds.
 std::set<int64_t> candidate_sizes(const Axis& axis) {
-  std::set<int64_t> sizes{1,  2,  3,  4,  5,  6,   7,   8,   9,   12,  16,  17,   24,   32,
+  std::set<int64_t> sizes{1,  2,  3,  4,  5,  6,   7,   8,   9,   10,  12,  16,   17,   24,  32,
                           37, 48, 64, 67, 96, 128, 131, 256, 263, 512, 521, 1031, 2048, 4099};
   const int64_t example = axis.example, least = axis.min.value_or(1);
   sizes.insert({example / 2, example - 1, example, example + 1, 2 * example, 3 * example});
