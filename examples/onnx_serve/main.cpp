@@ -19,7 +19,8 @@ std::vector<float> read_drawings(std::istream& in) {
   std::vector<float> pixels;
   for (std::string row; in >> row;) {
     if (row.size() != side || row.find_first_not_of(shades) != std::string::npos) {
-      throw std::runtime_error("\"" + row + "\" is not a row of 8 characters out of " + shades);
+      throw std::runtime_error(
+          std::format("\"{}\" is not a row of 8 characters out of {}", row, shades));
     }
     for (const char shade : row) pixels.push_back(static_cast<float>(shades.find(shade)) / 2);
   }
