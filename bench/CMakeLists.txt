@@ -7,3 +7,5 @@ target_include_directories(bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 fulgur_program(bench_saving saving/main.cpp step_timer.cpp)
 add_dependencies(bench bench_saving)
+
+fulgur_program(bench_activations activations/main.cpp)

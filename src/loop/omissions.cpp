@@ -65,7 +65,7 @@ std::vector<ManagedOptimizer> optimizers_for_a_look(Run& run) {
           return RunLength{.max_steps = std::max<int64_t>(run.progress.global_step, 1),
                            .steps_per_epoch = 1};
         },
-        {.fused = false});
+        {.fused = false}, &run.module);
   } catch (const std::exception&) {
     // It may rely on something that only a fit sets up. The caller warns of what is not found.
     return {};

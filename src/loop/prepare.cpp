@@ -39,7 +39,7 @@ std::vector<ManagedOptimizer> make_optimizers(const Fit& fit) {
   Module& module = fit.run.module;
   return ManagedOptimizer::make_all(
       [&](Optimizers& optimizers) { module.configure_optimizers(optimizers); },
-      [&] { return measure_run(fit); }, fit.settings.optimizer_defaults);
+      [&] { return measure_run(fit); }, fit.settings.optimizer_defaults, &module);
 }
 
 void prepare(Fit& fit) {

@@ -1,5 +1,9 @@
 #include "optim/managed_optimizer.h"
 
+#include <torch/optim/lbfgs.h>
+
+#include <algorithm>
+#include <numeric>
 #include <unordered_map>
 #include <utility>
 
@@ -36,13 +40,49 @@ bool drop_repeated_parameters(torch::optim::Optimizer& optimizer) {
   return dropped > 0;
 }
 
+void share_losses(std::vector<std::vector<size_t>> sets, std::span<ManagedOptimizer> optimizers) {
+  std::vector<bool> is_named(optimizers.size());
+  for (std::vector<size_t>& set : sets) {
+    if (set.empty()) {
+      set.resize(optimizers.size());
+      std::iota(set.begin(), set.end(), 0);
+    }
+    std::ranges::sort(set);
+    for (const size_t index : set) {
+      if (index >= optimizers.size()) {
+        fail("Optimizers::share_loss: there is no optimizer {}; configure_optimizers added only {}",
+             index, optimizers.size());
+      }
+      if (is_named[index]) {
+        fail(
+            "Optimizers::share_loss: optimizer {} is named twice; list all that share a loss in "
+            "one call",
+            index);
+      }
+      is_named[index] = true;
+      if (set.size() > 1 && dynamic_cast<torch::optim::LBFGS*>(&optimizers[index].optimizer())) {
+        fail(
+            "Optimizers::share_loss: optimizer {} is LBFGS, which evaluates the loss several times "
+            "in a step; leave it out",
+            index);
+      }
+      if (index != set.front()) optimizers[index].share_loss_of(set.front());
+    }
+  }
+}
+
 }  // namespace
+
+size_t count_losses(std::span<const ManagedOptimizer> optimizers) {
+  return std::ranges::count(optimizers, std::optional<size_t>(), &ManagedOptimizer::shares_loss_of);
+}
 
 std::vector<ManagedOptimizer> ManagedOptimizer::make_all(
     const std::function<void(Optimizers&)>& configure,
-    const std::function<RunLength()>& measure_run, const OptimizerDefaults& defaults) {
+    const std::function<RunLength()>& measure_run, const OptimizerDefaults& defaults,
+    const torch::nn::Module* module) {
   std::optional<RunLength> told;
-  Optimizers optimizers([&] {
+  Optimizers optimizers(module, [&] {
     told = measure_run();
     return told->in(Interval::step);
   });
@@ -50,6 +90,7 @@ std::vector<ManagedOptimizer> ManagedOptimizer::make_all(
   std::vector<ManagedOptimizer> managed;
   managed.reserve(optimizers.entries_.size());
   for (const auto& entry : optimizers.entries_) managed.push_back({entry, defaults, measure_run});
+  share_losses(optimizers.shared_losses_, managed);
   if (told && !managed.empty()) managed.front().scheduler_.expect(*told);
   return managed;
 }
@@ -59,7 +100,8 @@ ManagedOptimizer::ManagedOptimizer(const Optimizers::Entry& entry,
                                    const std::function<RunLength()>& measure_run)
     : optimizer_(entry.optimizer_),
       scheduler_(*optimizer_, entry.schedule_, measure_run),
-      clipping_(entry.clipping_.value_or(defaults.clipping)) {
+      clipping_(entry.clipping_.value_or(defaults.clipping)),
+      has_own_clipping_(entry.clipping_.has_value()) {
   if (defaults.fused) fused_.emplace();
   if (defaults.scales_loss) loss_scale_.emplace();
 }

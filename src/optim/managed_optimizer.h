@@ -27,14 +27,22 @@ class ManagedOptimizer {
  public:
   using Closure = torch::optim::Optimizer::LossClosure;
 
-  /// One for each optimizer that `configure` adds.
+  /// One for each optimizer that `configure` adds. It needs `module` to select parameters by name.
   static std::vector<ManagedOptimizer> make_all(const std::function<void(Optimizers&)>& configure,
                                                 const std::function<RunLength()>& measure_run,
-                                                const OptimizerDefaults& defaults);
+                                                const OptimizerDefaults& defaults,
+                                                const torch::nn::Module* module = nullptr);
 
   torch::optim::Optimizer& optimizer() const { return *optimizer_; }
   /// The parameters of all groups, which hooks may add to during a run.
   Parameters parameters();
+  /// The first of the optimizers that share a loss with this one, unless that is this one.
+  std::optional<size_t> shares_loss_of() const { return shares_loss_of_; }
+  void share_loss_of(std::optional<size_t> first) { shares_loss_of_ = first; }
+  /// The Trainer's clipping, unless the optimizer has its own.
+  std::optional<Clipping> default_clipping() const {
+    return has_own_clipping_ ? std::nullopt : std::optional(clipping_);
+  }
   void zero_grad();
   void clip();
   /// For a caller that steps next, with nothing in between that could see the gradients: where it
@@ -61,10 +69,15 @@ class ManagedOptimizer {
   std::shared_ptr<torch::optim::Optimizer> optimizer_;
   Scheduler scheduler_;
   Clipping clipping_;
+  bool has_own_clipping_;
   bool step_clips_ = false;
+  std::optional<size_t> shares_loss_of_;
   std::optional<FusedStep> fused_;
   std::optional<LossScale> loss_scale_;
   std::vector<torch::Tensor> all_parameters_;
 };
+
+/// How many losses a step has: optimizers that share one count once.
+size_t count_losses(std::span<const ManagedOptimizer> optimizers);
 
 }  // namespace fulgur::detail

@@ -14,7 +14,7 @@ namespace fulgur::detail {
 using NamedParameters = torch::OrderedDict<std::string, torch::Tensor>;
 
 bool OptimizerBackup::is_needed(const torch::optim::Optimizer& optimizer) {
-  return typeid(optimizer) == typeid(torch::optim::LBFGS) || !is_stock(optimizer);
+  return typeid(optimizer) == typeid(torch::optim::LBFGS) || !is_transparent(optimizer);
 }
 
 OptimizerBackup::OptimizerBackup(torch::optim::Optimizer& optimizer, bool with_state)
@@ -60,7 +60,8 @@ void OptimizerBackup::restore_frozen() const {
 void OptimizerBackup::restore() const {
   for (const Kept& kept : weights_) overwrite(kept.parameter, kept.copy);
   if (!state_) return;
-  if (is_stock(optimizer_) || !state_->get<State>("archive").empty()) optimizer_.state().clear();
+  if (state_->contains("state") || !state_->get<State>("archive").empty())
+    optimizer_.state().clear();
   load_optimizer(optimizer_, *state_, {NamedParameters(), optimizer_});
 }
 

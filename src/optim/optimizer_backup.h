@@ -13,7 +13,7 @@ namespace fulgur::detail {
 /// move the weights before it evaluates the loss, and so before the step is known to be sound.
 class OptimizerBackup {
  public:
-  /// LibTorch's others evaluate the loss once, before they do anything.
+  /// LibTorch's others and a PerParameterOptimizer evaluate the loss once, before they do anything.
   static bool is_needed(const torch::optim::Optimizer& optimizer);
 
   /// Saving a user's optimizer is slow, so its state is kept only `with_state`.

@@ -6,7 +6,9 @@
 #include "core/fail.h"
 #include "core/state_tensors.h"
 #include "core/text.h"
+#include "fulgur/optim/per_parameter_optimizer.h"
 #include "optim/archive_state.h"
+#include "optim/named_values.h"
 #include "optim/optimizer_fields.h"
 
 namespace fulgur::detail {
@@ -45,7 +47,7 @@ void take(const State& state, const char* name, T& value) {
   }
 }
 
-/// Saves and loads the parts of one of LibTorch's optimizers.
+/// Saves and loads the parts of one of LibTorch's optimizers, or of a PerParameterOptimizer.
 struct Codec {
   const std::type_info& type;
   State (*save_options)(optim::OptimizerOptions&);
@@ -81,7 +83,30 @@ Codec codec() {
           }};
 }
 
+bool is_per_parameter(const optim::Optimizer& optimizer) {
+  return dynamic_cast<const PerParameterOptimizer*>(&optimizer) != nullptr;
+}
+
+const Codec& named_values_codec() {
+  static const Codec named{
+      .type = typeid(PerParameterOptimizer),
+      .save_options = [](optim::OptimizerOptions& options) { return named_options(options); },
+      .load_options =
+          [](optim::OptimizerOptions& options, const State& saved) {
+            // An option that the program has gained since then keeps its value.
+            for (const auto& [name, value] : entries(saved))
+              named_options(options).set(name, value);
+          },
+      .save_state =
+          [](optim::OptimizerParamState& state) { return static_cast<NamedState&>(state).values; },
+      .load_state = [](const State& saved) -> std::unique_ptr<optim::OptimizerParamState> {
+        return std::make_unique<NamedState>(saved);
+      }};
+  return named;
+}
+
 const Codec* codec_for(const optim::Optimizer& optimizer) {
+  if (is_per_parameter(optimizer)) return &named_values_codec();
   static const std::array codecs = {
       codec<optim::SGD, optim::SGDOptions, optim::SGDParamState>(),
       codec<optim::Adam, optim::AdamOptions, optim::AdamParamState>(),
@@ -157,13 +182,48 @@ bool load_groups(optim::Optimizer& optimizer, const State& groups, const Codec* 
   return same;
 }
 
-/// State follows its parameter to its device and precision.
-State moved_to(const torch::Tensor& parameter, const State& state) {
+/// State follows its parameter to its device and precision. Given the type that the parameter had,
+/// a tensor of another type keeps it, since its optimizer chose that on purpose.
+State moved_to(const torch::Tensor& parameter, const State& state,
+               const std::optional<std::string>& type_before) {
   return map_tensors(state, [&](const torch::Tensor& tensor) {
-    return tensor.to(parameter.device(), tensor.is_floating_point() && parameter.is_floating_point()
-                                             ? parameter.scalar_type()
-                                             : tensor.scalar_type());
+    const bool follows = tensor.is_floating_point() && parameter.is_floating_point() &&
+                         (!type_before || *type_before == c10::toString(tensor.scalar_type()));
+    return tensor.to(parameter.device(), (follows ? parameter : tensor).scalar_type());
   });
+}
+
+State parameter_types(const optim::Optimizer& optimizer, const ParameterNames& names) {
+  State types;
+  for (const auto& group : optimizer.param_groups()) {
+    for (const torch::Tensor& parameter : group.params()) {
+      types.set(*names.name_of(parameter.unsafeGetTensorImpl()),
+                c10::toString(parameter.scalar_type()));
+    }
+  }
+  return types;
+}
+
+void load_parameter_states(optim::Optimizer& optimizer, const State& saved, const Codec& codec,
+                           const ParameterNames& names) {
+  const auto of_parameters = saved.get<State>("state");
+  const State types = saved.contains("dtypes") ? saved.get<State>("dtypes") : State();
+  for (const auto& group : optimizer.param_groups()) {
+    for (const torch::Tensor& parameter : group.params()) {
+      void* address = parameter.unsafeGetTensorImpl();
+      const std::string& name = *names.name_of(address);
+      if (!of_parameters.contains(name)) continue;
+      optimizer.state()[address] = codec.load_state(moved_to(
+          parameter, of_parameters.get<State>(name),
+          types.contains(name) ? std::optional(types.get<std::string>(name)) : std::nullopt));
+    }
+  }
+}
+
+void load_own_state(optim::Optimizer& optimizer, const State& saved) {
+  auto* stateful = dynamic_cast<Stateful*>(&optimizer);
+  if (stateful && saved.contains("own") && !saved.get<State>("own").empty())
+    stateful->load_state(saved.get<State>("own"));
 }
 
 }  // namespace
@@ -192,12 +252,19 @@ torch::Tensor ParameterNames::named(const std::string& name) const {
   return found == parameters_.end() ? torch::Tensor() : found->second;
 }
 
-bool is_stock(const optim::Optimizer& optimizer) { return codec_for(optimizer) != nullptr; }
+bool is_stock(const optim::Optimizer& optimizer) {
+  return codec_for(optimizer) != nullptr && !is_per_parameter(optimizer);
+}
+
+bool is_transparent(const optim::Optimizer& optimizer) {
+  return codec_for(optimizer) != nullptr && !dynamic_cast<const Stateful*>(&optimizer);
+}
 
 State save_optimizer(const optim::Optimizer& optimizer, const ParameterNames& names) {
   const Codec* codec = codec_for(optimizer);
   State state{{"type", type_name(typeid(optimizer))},
               {"groups", save_groups(optimizer, codec, names)}};
+  const auto* stateful = dynamic_cast<const Stateful*>(&optimizer);
   if (codec) {
     State of_parameters;
     for (const auto& [address, held] : optimizer.state()) {
@@ -205,10 +272,11 @@ State save_optimizer(const optim::Optimizer& optimizer, const ParameterNames& na
         of_parameters.set(*name, codec->save_state(*held));
     }
     state.set("state", of_parameters);
+    if (is_per_parameter(optimizer)) state.set("dtypes", parameter_types(optimizer, names));
+    if (stateful) state.set("own", state_of(*stateful));
     return state;
   }
   const State archive = save_through_archive(optimizer, names);
-  const auto* stateful = dynamic_cast<const Stateful*>(&optimizer);
   state.set("archive", archive);
   state.set("own", stateful ? state_of(*stateful) : State());
   state.set("unsaved", archive.empty() && !stateful);
@@ -221,18 +289,13 @@ std::string load_optimizer(optim::Optimizer& optimizer, const State& state,
     return fmt::format("was a {}, so it starts afresh", saved);
   }
   const Codec* codec = codec_for(optimizer);
+  // The same class may have been given another base.
+  if (state.contains("state") != (codec != nullptr))
+    return "kept its state in another way, so it starts afresh";
   const bool same_parameters = load_groups(optimizer, state.get<State>("groups"), codec, names);
   if (codec) {
-    const auto of_parameters = state.get<State>("state");
-    for (const auto& group : optimizer.param_groups()) {
-      for (const torch::Tensor& parameter : group.params()) {
-        void* address = parameter.unsafeGetTensorImpl();
-        if (const std::string& name = *names.name_of(address); of_parameters.contains(name)) {
-          optimizer.state()[address] =
-              codec->load_state(moved_to(parameter, of_parameters.get<State>(name)));
-        }
-      }
-    }
+    load_parameter_states(optimizer, state, *codec, names);
+    load_own_state(optimizer, state);
     return same_parameters ? "" : "has other parameters or groups now; new parameters start afresh";
   }
 
@@ -242,10 +305,7 @@ std::string load_optimizer(optim::Optimizer& optimizer, const State& state,
   }
   if (const auto archive = state.get<State>("archive"); !archive.empty())
     load_through_archive(optimizer, archive, names);
-  if (auto* stateful = dynamic_cast<Stateful*>(&optimizer);
-      stateful && !state.get<State>("own").empty()) {
-    stateful->load_state(state.get<State>("own"));
-  }
+  load_own_state(optimizer, state);
   return "";
 }
 

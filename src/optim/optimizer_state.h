@@ -33,6 +33,10 @@ class ParameterNames {
 /// Whether it is one of LibTorch's own, whose whole state is within reach.
 bool is_stock(const torch::optim::Optimizer& optimizer);
 
+/// Whether its groups and state() hold all that it has, and it evaluates no loss in a way of its
+/// own: a stock optimizer, or a PerParameterOptimizer that is not Stateful.
+bool is_transparent(const torch::optim::Optimizer& optimizer);
+
 /// Tensors are shared, not copied.
 State save_optimizer(const torch::optim::Optimizer& optimizer, const ParameterNames& names);
 

@@ -1,9 +1,12 @@
 #include "fulgur/optim/optimizers.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/fail.h"
 #include "optim/complex_as_real.h"
+#include "optim/option_values.h"
+#include "optim/parameter_filter.h"
 
 namespace fulgur {
 
@@ -32,6 +35,21 @@ size_t list_each_parameter_once(torch::optim::Optimizer& optimizer) {
   return group_of.size();
 }
 
+using Addresses = std::unordered_set<const void*>;
+
+void add_addresses(const std::vector<torch::Tensor>& parameters, Addresses& addresses) {
+  for (const torch::Tensor& parameter : parameters)
+    addresses.insert(parameter.unsafeGetTensorImpl());
+}
+
+void add_addresses(const torch::optim::Optimizer& optimizer, Addresses& addresses) {
+  for (const auto& group : optimizer.param_groups()) add_addresses(group.params(), addresses);
+}
+
+auto is_in(const Addresses& addresses) {
+  return [&](const torch::Tensor& one) { return addresses.contains(one.unsafeGetTensorImpl()); };
+}
+
 }  // namespace
 
 Optimizers::Entry& Optimizers::Entry::schedule(std::shared_ptr<Schedule> schedule) {
@@ -52,8 +70,38 @@ Optimizers::Entry& Optimizers::Entry::clip_grad_value(double max_value) {
   return *this;
 }
 
-Optimizers::Optimizers(std::function<int64_t()> estimate_steps)
-    : estimate_steps_(std::move(estimate_steps)) {}
+Optimizers::Entry& Optimizers::Entry::group(std::vector<std::string> patterns,
+                                            const State& options) {
+  if (patterns.empty()) detail::fail("group: there is no pattern; pass \"*\" for all parameters");
+  return group({.include = std::move(patterns)}, options);
+}
+
+Optimizers::Entry& Optimizers::Entry::group(const ParameterFilter& filter, const State& options) {
+  Addresses own;
+  add_addresses(*optimizer_, own);
+  Addresses selected;
+  add_addresses(detail::filter_parameters("group", *module_, filter, is_in(own)), selected);
+
+  // Not add_param_group, which takes an option that equals its type's default for an unset one.
+  auto& groups = optimizer_->param_groups();
+  for (size_t i = 0, before = groups.size(); i < before; ++i) {
+    std::vector<torch::Tensor> moved;
+    std::ranges::copy_if(groups[i].params(), std::back_inserter(moved), is_in(selected));
+    if (moved.empty()) continue;
+    auto changed = groups[i].options().clone();
+    detail::change_options("group", *changed, options);
+    if (moved.size() == groups[i].params().size()) {
+      groups[i].set_options(std::move(changed));
+    } else {
+      std::erase_if(groups[i].params(), is_in(selected));
+      groups.emplace_back(std::move(moved), std::move(changed));
+    }
+  }
+  return *this;
+}
+
+Optimizers::Optimizers(const torch::nn::Module* module, std::function<int64_t()> estimate_steps)
+    : module_(module), estimate_steps_(std::move(estimate_steps)) {}
 
 Optimizers::Entry& Optimizers::add(std::shared_ptr<torch::optim::Optimizer> optimizer) {
   if (!optimizer) detail::fail("Optimizers::add: the optimizer is a null pointer");
@@ -64,8 +112,33 @@ Optimizers::Entry& Optimizers::add(std::shared_ptr<torch::optim::Optimizer> opti
   }
   detail::warn_if_complex_in_subclass(*optimizer);
   Entry& entry = entries_.emplace_back();
+  entry.module_ = module_;
   entry.optimizer_ = std::move(optimizer);
   return entry;
+}
+
+void Optimizers::share_loss(std::vector<size_t> indices) {
+  shared_losses_.push_back(std::move(indices));
+}
+
+std::vector<torch::Tensor> Optimizers::select_parameters(const ParameterFilter& filter) const {
+  return detail::filter_parameters("Optimizers::select_parameters", *module_, filter,
+                                   [](const torch::Tensor&) { return true; });
+}
+
+std::vector<torch::Tensor> Optimizers::remaining_parameters() const {
+  Addresses taken;
+  for (const Entry& entry : entries_) add_addresses(*entry.optimizer_, taken);
+  std::vector<torch::Tensor> remaining;
+  for (const torch::Tensor& parameter : module_->parameters()) {
+    if (taken.insert(parameter.unsafeGetTensorImpl()).second) remaining.push_back(parameter);
+  }
+  if (remaining.empty()) {
+    detail::fail(
+        "Optimizers::remaining_parameters: the optimizers so far have all of the module's "
+        "parameters; give them fewer, or leave this optimizer out");
+  }
+  return remaining;
 }
 
 int64_t Optimizers::estimated_stepping_batches() const { return estimate_steps_(); }

@@ -8,6 +8,7 @@
 #include "core/fail.h"
 #include "core/state_tensors.h"
 #include "core/text.h"
+#include "optim/named_values.h"
 #include "optim/schedule_length.h"
 
 namespace fulgur::detail {
@@ -23,6 +24,14 @@ void set_momentum(torch::optim::OptimizerOptions& options, double momentum) {
     sgd->momentum(momentum);
   } else if (auto* rmsprop = dynamic_cast<torch::optim::RMSpropOptions*>(&options)) {
     rmsprop->momentum(momentum);
+  } else if (auto* named = dynamic_cast<NamedOptions*>(&options)) {
+    const char* name = named->values.contains("momentum") ? "momentum" : "beta1";
+    if (!named->values.contains(name)) {
+      fail(
+          "Schedule: it sets a momentum, but the optimizer has no option \"momentum\" or "
+          "\"beta1\"; set cycle_momentum = false");
+    }
+    named->values.set(name, momentum);
   } else {
     fail("Schedule: it sets a momentum, but {} has none; set cycle_momentum = false",
          type_name(typeid(options)));

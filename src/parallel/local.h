@@ -7,8 +7,7 @@ namespace fulgur::detail {
 /// One process, which has all of the model and all of the data.
 class LocalStrategy final : public Strategy {
  public:
-  LocalStrategy(ProcessGroup& group, std::vector<ManagedOptimizer>& optimizers)
-      : group_(group), optimizers_(optimizers) {}
+  explicit LocalStrategy(ProcessGroup& group) : group_(group) {}
 
   ProcessGroup& group() const override { return group_; }
   bool splits_data() const override { return false; }
@@ -18,14 +17,13 @@ class LocalStrategy final : public Strategy {
                          const std::optional<SizedBatch>& /*first*/) override {}
   std::optional<int64_t> longest_pass(std::optional<int64_t> own) override { return own; }
 
-  void final_backward(size_t /*optimizer_idx*/, double /*unit*/,
+  void final_backward(size_t /*optimizer_idx*/, Parameters /*parameters*/, double /*unit*/,
                       c10::function_ref<void()> pass) override {
     pass();
   }
   torch::Tensor reduce_gradients(LocalGradients gradients, WindowStatus& status) override {
     if (gradients.average && status.weight > 0 && status.weight != gradients.unit) {
-      divide_gradients(optimizers_[gradients.optimizer_idx].parameters(),
-                       status.weight / gradients.unit);
+      divide_gradients(gradients.parameters, status.weight / gradients.unit);
     }
     return std::move(gradients.loss);
   }
@@ -40,7 +38,6 @@ class LocalStrategy final : public Strategy {
 
  private:
   ProcessGroup& group_;
-  std::vector<ManagedOptimizer>& optimizers_;
 };
 
 }  // namespace fulgur::detail

@@ -11,7 +11,7 @@
 
 namespace fulgur::detail {
 
-/// Sums one optimizer's gradients over the ranks, in flat buckets that always leave in the same
+/// Sums the gradients of one loss over the ranks, in flat buckets that always leave in the same
 /// order, so a rank without a batch or with unused parameters takes part like any other.
 class Reducer {
  public:

@@ -22,7 +22,8 @@ class ReplicatedStrategy final : public Strategy {
                          const std::optional<SizedBatch>& first) override;
   std::optional<int64_t> longest_pass(std::optional<int64_t> own) override;
 
-  void final_backward(size_t optimizer_idx, double unit, c10::function_ref<void()> pass) override;
+  void final_backward(size_t optimizer_idx, Parameters parameters, double unit,
+                      c10::function_ref<void()> pass) override;
   torch::Tensor reduce_gradients(LocalGradients gradients, WindowStatus& status) override;
   /// Buffers follow rank 0; but if any rank was idle, it has missed what batch hooks did to weights
   /// and learning rates, so all follow the first rank that was not.

@@ -16,9 +16,9 @@ Reducer& ReplicatedStrategy::reducer(size_t optimizer_idx) {
       .first->second;
 }
 
-void ReplicatedStrategy::final_backward(size_t optimizer_idx, double unit,
+void ReplicatedStrategy::final_backward(size_t optimizer_idx, Parameters parameters, double unit,
                                         c10::function_ref<void()> pass) {
-  reducer(optimizer_idx).overlap(model_.optimizers[optimizer_idx].parameters(), unit, pass);
+  reducer(optimizer_idx).overlap(parameters, unit, pass);
 }
 
 torch::Tensor ReplicatedStrategy::reduce_gradients(LocalGradients gradients, WindowStatus& status) {
@@ -29,7 +29,7 @@ torch::Tensor ReplicatedStrategy::reduce_gradients(LocalGradients gradients, Win
       (!model_.defers_reads || dynamic_cast<torch::optim::LBFGS*>(&optimizer.optimizer()));
   status.weighted_loss = reads_loss ? gradients.unit * read_number(gradients.loss) : 0;
   status = reducer(gradients.optimizer_idx)
-               .reduce(optimizer.parameters(), gradients.unit, status, gradients.average);
+               .reduce(gradients.parameters, gradients.unit, status, gradients.average);
   if (status.weight == 0) return {};
   return at::scalar_tensor(status.weighted_loss / (gradients.average ? status.weight : 1),
                            at::kDouble);

@@ -7,7 +7,7 @@ namespace fulgur::detail {
 
 std::unique_ptr<Strategy> Strategy::make(ProcessGroup& group, const Model& model) {
   if (group.is_shared()) return std::make_unique<ReplicatedStrategy>(group, model);
-  return std::make_unique<LocalStrategy>(group, model.optimizers);
+  return std::make_unique<LocalStrategy>(group);
 }
 
 }  // namespace fulgur::detail

@@ -14,9 +14,10 @@
 
 namespace fulgur::detail {
 
-/// What one optimizer's parameters hold on this rank when a window closes.
+/// What the parameters of one loss's optimizers hold on this rank when a window closes.
 struct LocalGradients {
-  size_t optimizer_idx = 0;
+  size_t optimizer_idx = 0;  ///< The first of them.
+  Parameters parameters{};
   double unit = 1;      ///< Times this, they are the weighted sum over this rank's batches.
   bool average = true;  ///< Whether the sum is to be divided by the total weight, if there is any.
   torch::Tensor loss{};
@@ -58,7 +59,7 @@ class Strategy {
   virtual std::optional<int64_t> longest_pass(std::optional<int64_t> own) = 0;
 
   /// Runs a window's last backward pass, during which gradients may already be sent.
-  virtual void final_backward(size_t optimizer_idx, double unit,
+  virtual void final_backward(size_t optimizer_idx, Parameters parameters, double unit,
                               c10::function_ref<void()> pass) = 0;
   /// Turns the gradients into those of one big batch on all ranks, and `status` into the job's.
   /// Returns that batch's loss, which is undefined if no rank had one.

@@ -21,15 +21,20 @@ void scale_once(Parameters parameters, double factor, std::unordered_set<const v
 
 }  // namespace
 
+Parameters GradientShares::parameters_of(size_t index) const {
+  return std::ranges::find(sets_, index, &OptimizerSet::first)->parameters();
+}
+
 void GradientShares::begin_batch(double share) {
   batch_share_ = share;
   if (share == 1) return;
   std::unordered_set<const void*> done;
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    const Parameters parameters = optimizers_[i].parameters();
+  for (OptimizerSet& set : sets_) {
+    const Parameters parameters = set.parameters();
     scale_once(parameters, 1 / share, done);
     const auto first = std::ranges::find_if(parameters, has_gradient);
-    if (first != parameters.end()) entries_[i] = {.share = share, .carried = first->grad()};
+    if (first != parameters.end())
+      entries_[set.first()] = {.share = share, .carried = first->grad()};
   }
 }
 
@@ -37,7 +42,7 @@ double GradientShares::settle(size_t index, double share) {
   Entry& entry = entries_[index];
   const torch::Tensor carried = std::exchange(entry.carried, {});
   const auto holds_it = [&](const torch::Tensor& one) { return one.grad().is_same(carried); };
-  if (carried.defined() && std::ranges::none_of(optimizers_[index].parameters(), holds_it))
+  if (carried.defined() && std::ranges::none_of(parameters_of(index), holds_it))
     entry.share.reset();
   if (!entry.share) entry.share = share;
   return *entry.share;
@@ -55,20 +60,20 @@ double GradientShares::take(size_t index, std::optional<double> share) {
 
 void GradientShares::end_batch() {
   std::unordered_set<const void*> done;
-  for (size_t i = 0; i < entries_.size(); ++i)
-    scale_once(optimizers_[i].parameters(), take(i, std::nullopt), done);
+  for (OptimizerSet& set : sets_)
+    scale_once(set.parameters(), take(set.first(), std::nullopt), done);
   batch_share_ = 1;
 }
 
 void GradientShares::note_norm(size_t index) {
   if (!entries_.empty() && entries_[index].share.value_or(1) < 1)
-    entries_[index].norm = gradient_norm_in_float64(optimizers_[index].parameters());
+    entries_[index].norm = gradient_norm_in_float64(parameters_of(index));
 }
 
 void GradientShares::warn_if_clipped(size_t index) {
   const std::optional<double> before = entries_[index].norm;
   if (!before) return;
-  const double now = gradient_norm_in_float64(optimizers_[index].parameters());
+  const double now = gradient_norm_in_float64(parameters_of(index));
   if (now > 0 && now < 0.999 * *before && !std::exchange(warned_, true)) {
     warn(
         "Step::optimizer_step: the gradients of optimizer {} have shrunk since Step::backward, "

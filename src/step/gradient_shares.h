@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "optim/managed_optimizer.h"
+#include "step/optimizer_set.h"
 
 namespace fulgur::detail {
 
@@ -14,8 +14,9 @@ namespace fulgur::detail {
 /// by the share, so that the ranks' gradients add up. In one process every share is 1.
 class GradientShares {
  public:
-  explicit GradientShares(std::vector<ManagedOptimizer>& optimizers)
-      : optimizers_(optimizers), entries_(optimizers.size()) {}
+  /// An `index` is the first of one of the sets.
+  explicit GradientShares(std::span<OptimizerSet> sets)
+      : sets_(sets), entries_(sets.empty() ? 0 : sets.back().first() + 1) {}
 
   /// Takes this rank's share of the batch's samples.
   void begin_batch(double share);
@@ -41,7 +42,9 @@ class GradientShares {
   /// The share of the present gradients, which becomes `share` if it was open.
   double settle(size_t index, double share);
 
-  std::vector<ManagedOptimizer>& optimizers_;
+  Parameters parameters_of(size_t index) const;
+
+  std::span<OptimizerSet> sets_;
   std::vector<Entry> entries_;
   double batch_share_ = 1;
   bool warned_ = false;

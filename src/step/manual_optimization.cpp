@@ -13,7 +13,7 @@ ManualOptimization::ManualOptimization(Run& run, Optimization& optimization)
     : run_(run),
       optimization_(optimization),
       averages_(run.module.module_options().loss_reduction == LossReduction::mean),
-      shares_(run.optimizers) {}
+      shares_(optimization.sets()) {}
 
 void ManualOptimization::begin_batch(int64_t size) {
   if (averages_)
@@ -24,7 +24,7 @@ void ManualOptimization::backward(const BatchInfo& batch, const torch::Tensor& l
                                   const BackwardOptions& options, double weight) {
   const size_t index = options.optimizer.value_or(0);
   std::optional<Parameters> only;
-  if (options.optimizer) only = run_.optimizer(index).parameters();
+  if (options.optimizer) only = optimization_.set_of(index, "backward").parameters();
   had_backward_ = had_backward_ || weight > 0;
   // The model checks may have no other batch to judge by, but the mean of nothing is no fault.
   const bool counts = weight > 0 || (optimization_.probe() && loss.defined() && is_finite(loss));
@@ -46,13 +46,13 @@ void ManualOptimization::backward(const BatchInfo& batch, const torch::Tensor& l
 
 void ManualOptimization::optimizer_step(size_t index, const ManagedOptimizer::Closure& closure,
                                         double weight) {
-  ManagedOptimizer& optimizer = run_.optimizer(index);
+  OptimizerSet& set = optimization_.set_of(index);
   if (closure) run_.strategy->check_manual_closure();
   const torch::Tensor loss = closure ? closure() : torch::Tensor();
-  if (StepProbe* probe = optimization_.probe()) return probe->update(index);
+  if (optimization_.probe()) return optimization_.probe_update(index);
   const Autocast in_full_precision(run_.compute, false);
   shares_.warn_if_clipped(index);
-  const bool counts = std::ranges::any_of(optimizer.parameters(), has_gradient);
+  const bool counts = std::ranges::any_of(set.parameters(), has_gradient);
   update(index, share_of({.optimizer_idx = index, .is_step = true, .weight = counts ? weight : 0}),
          loss, closure);
 }
@@ -84,7 +84,6 @@ void ManualOptimization::update(size_t index, std::optional<double> share,
                                 const torch::Tensor& loss,
                                 const ManagedOptimizer::Closure& closure) {
   const WorkClock::Scope optimizing(run_.clock, Phase::optimizer);
-  ManagedOptimizer& optimizer = run_.optimizer(index);
   WindowStatus status;
   optimization_.reduce_gradients(
       {.optimizer_idx = index, .unit = shares_.take(index, share), .average = false}, status);
@@ -100,7 +99,8 @@ void ManualOptimization::update(size_t index, std::optional<double> share,
     }
   }
   optimization_.zero_grad(index);
-  optimizer.scheduler().count_update();
+  for (const size_t member : optimization_.set_of(index).members())
+    run_.optimizer(member).scheduler().count_update();
 }
 
 }  // namespace fulgur::detail

@@ -9,9 +9,21 @@
 
 namespace fulgur::detail {
 
+OptimizerSet& Optimization::set_of(size_t optimizer_idx, std::string_view function) {
+  if (const std::optional<size_t> first = run_.optimizer(optimizer_idx).shares_loss_of()) {
+    fail(
+        "Step::{0}: optimizer {1} shares the loss of optimizer {2}, so the call for optimizer {2} "
+        "serves both; make only that one",
+        function, optimizer_idx, *first);
+  }
+  return *std::ranges::find(sets_, optimizer_idx, &OptimizerSet::first);
+}
+
 void Optimization::zero_grad(size_t optimizer_idx) {
-  notify(run_, &Hooks::on_before_zero_grad, {run_, optimizer_idx});
-  run_.optimizer(optimizer_idx).zero_grad();
+  for (const size_t index : set_of(optimizer_idx).members()) {
+    notify(run_, &Hooks::on_before_zero_grad, {run_, index});
+    run_.optimizer(index).zero_grad();
+  }
 }
 
 void Optimization::backward(const BatchInfo& batch, const torch::Tensor& loss, size_t optimizer_idx,
@@ -26,13 +38,14 @@ void Optimization::backward(const BatchInfo& batch, const torch::Tensor& loss, s
     const WorkClock::Scope stepping(run_.clock, Phase::step);
     double scale = request.scale;
     std::optional<Unscaling> unscaling;
-    if (!run_.optimizers.empty() && run_.optimizer(optimizer_idx).loss_scale()) {
-      ManagedOptimizer& optimizer = run_.optimizer(optimizer_idx);
-      scale *= optimizer.loss_scale()->factor;
-      unscaling.emplace(loss, optimizer.parameters(), optimizer.loss_scale()->factor);
+    if (!sets_.empty() && set_of(optimizer_idx).loss_scale()) {
+      OptimizerSet& set = set_of(optimizer_idx);
+      scale *= set.loss_scale()->factor;
+      unscaling.emplace(loss, set.parameters(), set.loss_scale()->factor);
     }
     if (request.final_unit) {
-      run_.strategy->final_backward(optimizer_idx, *request.final_unit, [&] { pass.run(scale); });
+      run_.strategy->final_backward(optimizer_idx, set_of(optimizer_idx).parameters(),
+                                    *request.final_unit, [&] { pass.run(scale); });
     } else {
       pass.run(scale);
     }
@@ -43,6 +56,7 @@ void Optimization::backward(const BatchInfo& batch, const torch::Tensor& loss, s
 
 torch::Tensor Optimization::reduce_gradients(LocalGradients gradients, WindowStatus& status) {
   Record& record = records_[gradients.optimizer_idx];
+  gradients.parameters = set_of(gradients.optimizer_idx).parameters();
   status.dropped = guard_.dropped();
   status.overflowed = record.overflowed;
   torch::Tensor loss = run_.strategy->reduce_gradients(std::move(gradients), status);
@@ -52,12 +66,12 @@ torch::Tensor Optimization::reduce_gradients(LocalGradients gradients, WindowSta
 }
 
 bool Optimization::check_overflow(size_t optimizer_idx) {
-  ManagedOptimizer& optimizer = run_.optimizer(optimizer_idx);
+  OptimizerSet& set = set_of(optimizer_idx);
   Record& record = records_[optimizer_idx];
-  const torch::Tensor* parameter = find_non_finite_gradient(optimizer.parameters());
+  const torch::Tensor* parameter = find_non_finite_gradient(set.parameters());
   const bool overflowed = std::exchange(record.overflowed, false) || parameter;
   // A scale of 1 or less cannot be the cause. Ever more rarely, so as not to flood the log.
-  if (overflowed && optimizer.loss_scale()->factor <= 1 &&
+  if (overflowed && set.loss_scale()->factor <= 1 &&
       std::has_single_bit(static_cast<uint64_t>(++record.overflows_unscaled)) &&
       run_.group().rank() == 0) {
     warn(
@@ -67,7 +81,7 @@ bool Optimization::check_overflow(size_t optimizer_idx) {
         run_.progress.global_step.load(), record.overflows + 1);
   }
   record.overflows += overflowed ? 1 : 0;
-  optimizer.loss_scale()->update(overflowed);
+  set.loss_scale()->update(overflowed);
   return !overflowed;
 }
 
@@ -93,17 +107,18 @@ void Optimization::warn_if_never_stepped() const {
 }
 
 bool Optimization::prepare_gradients(size_t optimizer_idx) {
-  ManagedOptimizer& optimizer = run_.optimizer(optimizer_idx);
-  const bool is_scaled = optimizer.loss_scale() && !guard_.dropped();
-  if (!(is_scaled ? check_overflow(optimizer_idx) : guard_.accepts(optimizer.parameters()))) {
+  OptimizerSet& set = set_of(optimizer_idx);
+  const bool is_scaled = set.loss_scale() && !guard_.dropped();
+  if (!(is_scaled ? check_overflow(optimizer_idx) : guard_.accepts(set.parameters()))) {
     refused_ = true;
     return false;
   }
   {
     const WorkClock::Scope in_hooks(run_.clock, Phase::hooks);
-    notify(run_, &Hooks::on_before_optimizer_step, {run_, optimizer_idx});
+    for (const size_t index : set.members())
+      notify(run_, &Hooks::on_before_optimizer_step, {run_, index});
   }
-  optimizer.clip_with_step();
+  set.clip_with_step();
   return true;
 }
 
@@ -115,18 +130,30 @@ ManagedOptimizer& Optimization::begin_step(size_t optimizer_idx) {
 }
 
 void Optimization::step(size_t optimizer_idx) {
-  ManagedOptimizer& optimizer = begin_step(optimizer_idx);
-  std::optional<OptimizerBackup> backup;
-  if (OptimizerBackup::is_needed(optimizer.optimizer()) &&
-      std::ranges::any_of(optimizer.parameters(), is_frozen))
-    backup.emplace(optimizer.optimizer(), /*with_state=*/false);
-  optimizer.step(nullptr, guard_.gate());
-  if (backup) backup->restore_frozen();
-  records_[optimizer_idx].has_stepped = applied_ = true;
+  for (const size_t index : set_of(optimizer_idx).members()) {
+    ManagedOptimizer& optimizer = begin_step(index);
+    std::optional<OptimizerBackup> backup;
+    if (OptimizerBackup::is_needed(optimizer.optimizer()) &&
+        std::ranges::any_of(optimizer.parameters(), is_frozen))
+      backup.emplace(optimizer.optimizer(), /*with_state=*/false);
+    optimizer.step(nullptr, guard_.gate());
+    if (backup) backup->restore_frozen();
+    records_[index].has_stepped = applied_ = true;
+  }
+}
+
+void Optimization::probe_update(size_t optimizer_idx) {
+  for (const size_t index : set_of(optimizer_idx).members()) probe_->update(index);
 }
 
 void Optimization::step(size_t optimizer_idx, const torch::Tensor& first_loss,
                         c10::function_ref<torch::Tensor()> closure) {
+  const std::span<const size_t> members = set_of(optimizer_idx).members();
+  for (const size_t index : members) step_one(index, first_loss, closure, members.size() > 1);
+}
+
+void Optimization::step_one(size_t optimizer_idx, const torch::Tensor& first_loss,
+                            c10::function_ref<torch::Tensor()> closure, bool shares_loss) {
   struct Refused {};
   ManagedOptimizer& optimizer = begin_step(optimizer_idx);
   Record& record = records_[optimizer_idx];
@@ -138,6 +165,12 @@ void Optimization::step(size_t optimizer_idx, const torch::Tensor& first_loss,
   const auto evaluate = [&] {
     if (std::exchange(first, false) && first_loss.defined() && (!backup || backup->is_current()))
       return first_loss;
+    if (shares_loss) {
+      fail(
+          "fit: optimizer {} evaluates the loss again in its step, so it cannot share a loss; "
+          "leave it out of share_loss",
+          optimizer_idx);
+    }
     record.evaluates_again = true;
     if (backup) {
       backup->keep_state();

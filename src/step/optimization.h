@@ -6,12 +6,13 @@
 
 #include "hooks/run.h"
 #include "step/finite_guard.h"
+#include "step/optimizer_set.h"
 #include "step/probe.h"
 
 namespace fulgur::detail {
 
 /// The stages that follow a forward pass, each with its hooks, in the order of a step. Automatic
-/// and manual optimization are both made of these.
+/// and manual optimization are both made of these. Each takes the first index of an OptimizerSet.
 class Optimization {
  public:
   struct BackwardRequest {
@@ -23,11 +24,18 @@ class Optimization {
   };
 
   Optimization(Run& run, FiniteGuard& guard, StepProbe* probe)
-      : run_(run), guard_(guard), probe_(probe), records_(run.optimizers.size()) {}
+      : run_(run),
+        guard_(guard),
+        probe_(probe),
+        sets_(OptimizerSet::make_all(run.optimizers, run.module)),
+        records_(run.optimizers.size()) {}
 
   /// Null outside the model checks.
   StepProbe* probe() const { return probe_; }
   FiniteGuard& guard() const { return guard_; }
+  std::span<OptimizerSet> sets() { return sets_; }
+  /// Throws unless the optimizer is the first of its set, naming the Step's `function`.
+  OptimizerSet& set_of(size_t optimizer_idx, std::string_view function = "optimizer_step");
 
   void zero_grad(size_t optimizer_idx);
   /// The backward pass, unless the guard refuses the loss.
@@ -43,6 +51,8 @@ class Optimization {
   /// If a later call is refused or throws, the weights and the optimizer are put back.
   void step(size_t optimizer_idx, const torch::Tensor& first_loss,
             c10::function_ref<torch::Tensor()> closure);
+  /// Hands the update to the probe.
+  void probe_update(size_t optimizer_idx);
   /// Whether the window or an update was refused since the last call, and none was applied.
   bool take_all_refused() {
     const bool refused = std::exchange(refused_, false) || guard_.dropped();
@@ -67,10 +77,13 @@ class Optimization {
   /// Updates the loss scale; false if the step must be skipped.
   bool check_overflow(size_t optimizer_idx);
   ManagedOptimizer& begin_step(size_t optimizer_idx);
+  void step_one(size_t optimizer_idx, const torch::Tensor& first_loss,
+                c10::function_ref<torch::Tensor()> closure, bool shares_loss);
 
   Run& run_;
   FiniteGuard& guard_;
   StepProbe* probe_;
+  std::vector<OptimizerSet> sets_;
   std::vector<Record> records_;
   bool refused_ = false;
   bool applied_ = false;

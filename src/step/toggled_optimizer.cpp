@@ -4,14 +4,14 @@
 
 namespace fulgur::detail {
 
-ToggledOptimizer::ToggledOptimizer(std::span<ManagedOptimizer> optimizers, size_t index) {
-  if (optimizers.size() == 1) return;
+ToggledOptimizer::ToggledOptimizer(std::span<OptimizerSet> sets, OptimizerSet& active) {
+  if (sets.size() == 1) return;
   c10::SmallVector<const void*, 64> own;
-  for (const auto& parameter : optimizers[index].parameters()) {
+  for (const auto& parameter : active.parameters()) {
     own.push_back(parameter.unsafeGetTensorImpl());
   }
   std::ranges::sort(own);
-  for (ManagedOptimizer& other : optimizers) {
+  for (OptimizerSet& other : sets) {
     for (const torch::Tensor& parameter : other.parameters()) {
       if (parameter.requires_grad() &&
           !std::ranges::binary_search(own, parameter.unsafeGetTensorImpl())) {

@@ -4,14 +4,14 @@
 
 #include <span>
 
-#include "optim/managed_optimizer.h"
+#include "step/optimizer_set.h"
 
 namespace fulgur::detail {
 
-/// Freezes the parameters that only other optimizers have, until the scope ends.
+/// Freezes the parameters that only other sets of optimizers have, until the scope ends.
 class ToggledOptimizer {
  public:
-  ToggledOptimizer(std::span<ManagedOptimizer> optimizers, size_t index);
+  ToggledOptimizer(std::span<OptimizerSet> sets, OptimizerSet& active);
   ToggledOptimizer(const ToggledOptimizer&) = delete;
   ToggledOptimizer& operator=(const ToggledOptimizer&) = delete;
   ~ToggledOptimizer();

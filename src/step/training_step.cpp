@@ -12,12 +12,16 @@ namespace fulgur::detail {
 
 namespace {
 
-bool is_resting(std::span<ManagedOptimizer> optimizers, size_t index) {
-  const auto trains = [](ManagedOptimizer& optimizer) {
-    return std::ranges::any_of(optimizer.parameters(), &torch::Tensor::requires_grad);
+bool is_resting(std::span<OptimizerSet> sets, OptimizerSet& active) {
+  const auto trains = [](OptimizerSet& set) {
+    return std::ranges::any_of(set.parameters(), &torch::Tensor::requires_grad);
   };
-  return optimizers.size() > 1 && !trains(optimizers[index]) &&
-         std::ranges::any_of(optimizers, trains);
+  return sets.size() > 1 && !trains(active) && std::ranges::any_of(sets, trains);
+}
+
+/// Gradients are saved by their place in a set, so its name has all of its members.
+std::string window_key(const OptimizerSet& set) {
+  return fmt::to_string(fmt::join(set.members(), "+"));
 }
 
 }  // namespace
@@ -29,7 +33,8 @@ TrainingStep::TrainingStep(Run& run, const TrainingStepOptions& options)
       optimization_(run, guard_, options.probe) {
   const ModuleOptions& module = run.module.module_options();
   if (module.automatic_optimization) {
-    accumulators_.assign(run.optimizers.size(),
+    turns_ = optimization_.sets();
+    accumulators_.assign(turns_.empty() ? 0 : turns_.back().first() + 1,
                          GradientAccumulator(module.loss_reduction == LossReduction::mean));
   } else {
     manual_.emplace(run, optimization_);
@@ -65,11 +70,12 @@ void TrainingStep::run_optimizers(const BatchInfo& batch, WindowStatus* closing,
     outputs[0] = training_forward(run_, batch, {.manual = &*manual_}).output;
     if (!manual_->close_window(*closing)) guard_.note_skipped_batch();
   }
-  for (size_t i = 0; i < accumulators_.size(); ++i) {
+  for (OptimizerSet& set : turns_) {
+    const size_t i = set.first();
     GradientAccumulator& window = accumulators_[i];
     const auto forward_and_backward = [&] {
-      const bool resting = is_resting(run_.optimizers, i);
-      const ToggledOptimizer toggled(run_.optimizers, i);
+      const bool resting = is_resting(turns_, set);
+      const ToggledOptimizer toggled(turns_, set);
       ForwardResult result =
           training_forward(run_, batch, {.optimizer_idx = i, .resting = resting});
       if (result.loss.defined() && result.weight > 0) {
@@ -84,22 +90,24 @@ void TrainingStep::run_optimizers(const BatchInfo& batch, WindowStatus* closing,
       return std::move(result.output);
     };
 
-    begin_turn(i);
+    begin_turn(set);
     outputs[i] = forward_and_backward();
     if (closing) {
-      update(i, *closing, [&] { forward_and_backward(); });
+      update(set, *closing, [&] { forward_and_backward(); });
     } else {
-      switch_gradients(i);
+      switch_gradients(set);
     }
   }
   if (closing) end_window();
 }
 
-void TrainingStep::update(size_t index, WindowStatus& status, c10::function_ref<void()> repeat) {
+void TrainingStep::update(OptimizerSet& set, WindowStatus& status,
+                          c10::function_ref<void()> repeat) {
+  const size_t index = set.first();
   const WorkClock::Scope optimizing(run_.clock, Phase::optimizer);
   const torch::Tensor loss = reduce_gradients(index, status);
-  if (StepProbe* probe = optimization_.probe()) {
-    if (loss.defined()) probe->update(index);
+  if (optimization_.probe()) {
+    if (loss.defined()) optimization_.probe_update(index);
     return;
   }
   const auto closure = [&] {
@@ -118,16 +126,17 @@ void TrainingStep::update(size_t index, WindowStatus& status, c10::function_ref<
   };
   if (loss.defined() && optimization_.prepare_gradients(index))
     optimization_.step(index, loss, closure);
-  if (status.had_batch) run_.optimizer(index).advance(Interval::step);
+  if (!status.had_batch) return;
+  for (const size_t member : set.members()) run_.optimizer(member).advance(Interval::step);
 }
 
 void TrainingStep::close_window(WindowStatus& status) {
   // A rank without a batch must update with the same kernels as the others.
   const Executor::Scope executing(*run_.executor);
   if (manual_) manual_->close_window(status);
-  for (size_t i = 0; i < accumulators_.size(); ++i) {
-    begin_turn(i);
-    update(i, status, /*repeat=*/[] {});
+  for (OptimizerSet& set : turns_) {
+    begin_turn(set);
+    update(set, status, /*repeat=*/[] {});
   }
   end_window();
 }
@@ -139,10 +148,10 @@ void TrainingStep::end_window() {
 
 State TrainingStep::save_window() {
   State window{{"ranks", run_.group().size()}, {"guard", guard_.save_window()}};
-  for (size_t i = 0; i < accumulators_.size(); ++i) {
-    State of_optimizer = accumulators_[i].save(run_.optimizer(i).parameters());
-    of_optimizer.set("overflowed", optimization_.has_overflowed(i));
-    window.set(std::to_string(i), of_optimizer);
+  for (OptimizerSet& set : turns_) {
+    State of_set = accumulators_[set.first()].save(set.parameters());
+    of_set.set("overflowed", optimization_.has_overflowed(set.first()));
+    window.set(window_key(set), of_set);
   }
   return window;
 }
@@ -150,31 +159,41 @@ State TrainingStep::save_window() {
 void TrainingStep::load_window(const State& window) {
   if (!std::exchange(has_loaded_window_, true)) begin_window();
   guard_.load_window(window.get<State>("guard"), window.get<int>("ranks") == run_.group().size());
-  for (size_t i = 0; i < accumulators_.size() && window.contains(std::to_string(i)); ++i) {
-    const auto saved = window.get<State>(std::to_string(i));
+  for (OptimizerSet& set : turns_) {
+    const size_t i = set.first();
+    if (!window.contains(window_key(set))) {
+      if (run_.group().rank() == 0) {
+        warn(
+            "fit: the checkpoint's open accumulation window has no gradients for optimizer {}, "
+            "which is new or shares its loss with others than before, so its first step uses "
+            "fewer batches",
+            i);
+      }
+      continue;
+    }
+    const auto saved = window.get<State>(window_key(set));
     // Not through begin_turn, since the hook before zero_grad has run for this window.
     if (accumulators_[i].open()) {
-      run_.optimizer(i).zero_grad();
+      for (const size_t member : set.members()) run_.optimizer(member).zero_grad();
     } else {
-      switch_gradients(i);
+      switch_gradients(set);
     }
-    accumulators_[i].absorb(saved, run_.optimizer(i).parameters());
-    switch_gradients(i);
+    accumulators_[i].absorb(saved, set.parameters());
+    switch_gradients(set);
     if (saved.get<bool>("overflowed")) optimization_.note_overflow(i);
   }
 }
 
-void TrainingStep::begin_turn(size_t index) {
-  if (accumulators_[index].open()) {
-    optimization_.zero_grad(index);
+void TrainingStep::begin_turn(OptimizerSet& set) {
+  if (accumulators_[set.first()].open()) {
+    optimization_.zero_grad(set.first());
   } else {
-    switch_gradients(index);
+    switch_gradients(set);
   }
 }
 
-void TrainingStep::switch_gradients(size_t index) {
-  if (accumulators_.size() > 1)
-    accumulators_[index].swap_gradients(run_.optimizer(index).parameters());
+void TrainingStep::switch_gradients(OptimizerSet& set) {
+  if (turns_.size() > 1) accumulators_[set.first()].swap_gradients(set.parameters());
 }
 
 torch::Tensor TrainingStep::reduce_gradients(size_t index, WindowStatus& status) {

@@ -22,6 +22,7 @@ class TrainingStep {
   TrainingStep(const TrainingStep&) = delete;
   TrainingStep& operator=(const TrainingStep&) = delete;
 
+  /// A loss's output has the index of its first optimizer.
   size_t outputs_per_batch() const { return manual_ ? 1 : accumulators_.size(); }
   /// Once the pass is open, and LoopProgress has its length.
   void begin_pass();
@@ -42,10 +43,10 @@ class TrainingStep {
  private:
   void run_optimizers(const BatchInfo& batch, WindowStatus* closing, std::span<Output> outputs);
   void end_window();
-  void begin_turn(size_t index);
-  void switch_gradients(size_t index);
+  void begin_turn(OptimizerSet& set);
+  void switch_gradients(OptimizerSet& set);
   /// `repeat` makes the forward and backward passes again, for optimizers such as LBFGS.
-  void update(size_t index, WindowStatus& status, c10::function_ref<void()> repeat);
+  void update(OptimizerSet& set, WindowStatus& status, c10::function_ref<void()> repeat);
   /// Closes the optimizer's window, and returns its loss, which is undefined if no batch had one.
   torch::Tensor reduce_gradients(size_t index, WindowStatus& status);
 
@@ -55,7 +56,8 @@ class TrainingStep {
   FiniteGuard guard_;
   Optimization optimization_;
   std::optional<ManualOptimization> manual_;
-  std::vector<GradientAccumulator> accumulators_;  ///< One for each automatic optimizer.
+  std::span<OptimizerSet> turns_;                  ///< None under manual optimization.
+  std::vector<GradientAccumulator> accumulators_;  ///< By the index of a turn's first optimizer.
 };
 
 }  // namespace fulgur::detail

@@ -66,7 +66,7 @@ class ModuleChecks {
     expectations = {
         .target_network = std::move(parameters.target_network),
         .input_scale = input_scale_of(record.first_step),
-        .dropout_may_stay_on = run_.optimizers.size() > 1 || generates(record.first_step)};
+        .dropout_may_stay_on = count_losses(run_.optimizers) > 1 || generates(record.first_step)};
 
     std::optional<Probes> probes;
     start_probes(probes, traced_step(), trial_, options_);
@@ -103,7 +103,7 @@ class ModuleChecks {
     append(findings, judge_reshapes(trace, size_));
     // A fit warns of a module that is in eval mode as a whole.
     if (run_.module.is_training())
-      append(findings, judge_training_modes(trace, run_.optimizers.size() > 1));
+      append(findings, judge_training_modes(trace, count_losses(run_.optimizers) > 1));
     return findings;
   }
 

@@ -36,21 +36,24 @@ class TrainableGuard {
   std::vector<std::pair<torch::Tensor, bool>> flags_;
 };
 
-std::vector<ManagedOptimizer> optimizers_from(const std::function<void(Optimizers&)>& configure) {
+std::vector<ManagedOptimizer> optimizers_from(const Module& module,
+                                              const std::function<void(Optimizers&)>& configure) {
   constexpr int64_t planned_steps = 10'000;
   return ManagedOptimizer::make_all(
       configure,
-      [&] { return detail::RunLength{.max_steps = planned_steps, .steps_per_epoch = 1}; }, {});
+      [&] { return detail::RunLength{.max_steps = planned_steps, .steps_per_epoch = 1}; }, {},
+      &module);
 }
 
 /// Whether a second call of configure_optimizers gives other objects, so that nobody needs these.
 bool are_spare(Module& module, std::vector<ManagedOptimizer>& optimizers) {
-  const auto is_stock = [](const ManagedOptimizer& one) {
-    return detail::is_stock(one.optimizer());
+  const auto is_transparent = [](const ManagedOptimizer& one) {
+    return detail::is_transparent(one.optimizer());
   };
-  if (std::ranges::all_of(optimizers, is_stock)) return false;
+  if (std::ranges::all_of(optimizers, is_transparent)) return false;
   const std::vector<ManagedOptimizer> before = std::exchange(
-      optimizers, optimizers_from([&](Optimizers& added) { module.configure_optimizers(added); }));
+      optimizers,
+      optimizers_from(module, [&](Optimizers& added) { module.configure_optimizers(added); }));
   return std::ranges::none_of(optimizers, [&](const ManagedOptimizer& one) {
     return std::ranges::any_of(before, [&](const ManagedOptimizer& other) {
       return &one.optimizer() == &other.optimizer();
@@ -66,7 +69,8 @@ Report verify(Module& module, const Batch& batch, VerifyOptions options) {
   const detail::RandomStateGuard random(run.compute.device);
   const detail::ModeGuard modes(module);
   const TrainableGuard trainable(module);
-  run.optimizers = optimizers_from([&](Optimizers& added) { module.configure_optimizers(added); });
+  run.optimizers =
+      optimizers_from(module, [&](Optimizers& added) { module.configure_optimizers(added); });
   const Host host = are_spare(module, run.optimizers) ? Host::spare_optimizers : Host::none;
   if (run.optimizers.empty() && module.module_options().automatic_optimization) {
     if (module.parameters().empty()) {
@@ -75,7 +79,7 @@ Report verify(Module& module, const Batch& batch, VerifyOptions options) {
           "with register_parameter");
     }
     run.optimizers = optimizers_from(
-        [&](Optimizers& added) { added.add<torch::optim::Adam>(module.parameters()); });
+        module, [&](Optimizers& added) { added.add<torch::optim::Adam>(module.parameters()); });
   }
   return detail::run_checks(run, {.batch = batch}, options, host).report;
 }

@@ -13,7 +13,9 @@ struct StepState;
 
 struct BackwardOptions {
   FULGUR_OPTIONS;
-  std::optional<size_t> optimizer{};  ///< Only its parameters get gradients; required with several.
+  /// Only its parameters get gradients, and those of the optimizers that share its loss. Required
+  /// with several, unless they all share one.
+  std::optional<size_t> optimizer{};
   bool retain_graph = false;
 };
 
@@ -22,7 +24,8 @@ class Step : public BatchContext {
  public:
   Step(detail::Run& run, const detail::BatchInfo& batch, detail::StepState& state);
 
-  /// The optimizer that this call's loss is for, under automatic optimization.
+  /// The optimizer that this call's loss is for, under automatic optimization; of several that
+  /// share a loss, the first.
   size_t optimizer_idx() const;
   /// True while the model checks call the step: skip side effects on the outside world.
   bool verifying() const;
@@ -36,7 +39,8 @@ class Step : public BatchContext {
 
   /// Manual optimization: the backward pass, with its hooks and the non-finite guard.
   void backward(const torch::Tensor& loss, BackwardOptions options = {});
-  /// Manual optimization: clips, steps, zeroes and advances per-step schedules.
+  /// Manual optimization: clips, steps, zeroes and advances per-step schedules. The first of the
+  /// optimizers that share a loss stands for them all.
   void optimizer_step(size_t optimizer_idx = 0);
   /// The same for optimizers such as LBFGS. `closure` computes a loss, calls backward and returns
   /// it.

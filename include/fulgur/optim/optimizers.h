@@ -8,9 +8,17 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
+#include "fulgur/core/options.h"
+#include "fulgur/core/state.h"
 #include "fulgur/optim/schedule.h"
+
+namespace torch::nn {
+class Module;
+}
 
 namespace fulgur {
 
@@ -25,6 +33,16 @@ struct Clipping {
 };
 
 }  // namespace detail
+
+/// Selects parameters of the module. In a pattern, `*` matches any characters, and a submodule's
+/// name matches everything inside it. A pattern that matches nothing is an error.
+struct ParameterFilter {
+  FULGUR_OPTIONS;
+  std::vector<std::string> exclude{};
+  std::vector<std::string> include{};  ///< Empty: all.
+  std::optional<int64_t> max_dim{};
+  int64_t min_dim = 0;
+};
 
 /// What configure_optimizers fills in. Any torch::optim::Optimizer works.
 class Optimizers {
@@ -41,11 +59,16 @@ class Optimizers {
     /// Overrides the Trainer's clipping, for this optimizer.
     Entry& clip_grad_norm(double max_norm);
     Entry& clip_grad_value(double max_value);
+    /// Gives some of the optimizer's parameters other options, in groups of their own:
+    /// `group({"*.bias", "*norm*"}, {{"weight_decay", 0}})`. Their other options stay as they are.
+    Entry& group(std::vector<std::string> patterns, const State& options);
+    Entry& group(const ParameterFilter& filter, const State& options);
 
    private:
     friend class Optimizers;
     friend class detail::ManagedOptimizer;
 
+    const torch::nn::Module* module_ = nullptr;
     std::shared_ptr<torch::optim::Optimizer> optimizer_;
     std::shared_ptr<Schedule> schedule_;
     std::optional<detail::Clipping> clipping_;
@@ -58,15 +81,26 @@ class Optimizers {
   }
   Entry& add(std::shared_ptr<torch::optim::Optimizer> optimizer);
 
+  /// Makes the optimizers with these indices, by default all, act as one: they get their gradients
+  /// from one loss and one backward pass, and step together. Their parameters must be disjoint.
+  void share_loss(std::vector<size_t> indices = {});
+
+  /// The module's parameters that pass the filter.
+  std::vector<torch::Tensor> select_parameters(const ParameterFilter& filter) const;
+  /// The module's parameters that no optimizer has so far.
+  std::vector<torch::Tensor> remaining_parameters() const;
+
   /// The steps that the run will take if nothing stops it early; throws where that is unknown.
   int64_t estimated_stepping_batches() const;
 
  private:
   friend class detail::ManagedOptimizer;
 
-  explicit Optimizers(std::function<int64_t()> estimate_steps);
+  Optimizers(const torch::nn::Module* module, std::function<int64_t()> estimate_steps);
 
+  const torch::nn::Module* module_;
   std::deque<Entry> entries_;
+  std::vector<std::vector<size_t>> shared_losses_;
   std::function<int64_t()> estimate_steps_;
 };
 

@@ -26,6 +26,9 @@ class Guard final : public Interceptor {
   bool backward(const at::Tensor& root, at::TensorList inputs, const at::Tensor& gradient,
                 bool retain_graph, bool create_graph) override;
   void history_needed(const c10::OperatorHandle& op) override;
+  void bypassed(const char* cause) override {
+    note([&] { return cause; });
+  }
 
  private:
   /// False if the call is a composite that must run, to be planned in its parts.

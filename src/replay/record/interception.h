@@ -37,6 +37,8 @@ class Interceptor {
   }
   /// Something other than an intercepted call needs the autograd history of this operator's result.
   virtual void history_needed(const c10::OperatorHandle& /*op*/) {}
+  /// A part of the step keeps its calls from this interceptor, for that reason.
+  virtual void bypassed(const char* /*cause*/) {}
 
   /// This thread's, or null.
   static Interceptor* current();

@@ -36,7 +36,7 @@ const PlainLoss* main_loss(const StepSample& sample, std::optional<double> total
 
 void LossMonitor::add_training(int64_t step, const StepSample& sample,
                                std::optional<double> total) {
-  const PlainLoss* loss = run_.optimizers.size() == 1 ? main_loss(sample, total) : nullptr;
+  const PlainLoss* loss = count_losses(run_.optimizers) == 1 ? main_loss(sample, total) : nullptr;
   if (!loss || !std::isfinite(loss->value)) {
     ++unjudged_;
     return;

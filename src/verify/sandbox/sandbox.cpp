@@ -38,7 +38,9 @@ ManagedOptimizer stand_in_for(ManagedOptimizer& real) {
   const auto configure = [&](Optimizers& optimizers) {
     optimizers.add<DenseAdam>(std::vector(parameters.begin(), parameters.end()));
   };
-  return ManagedOptimizer::make_all(configure, nullptr, {.fused = false}).front();
+  ManagedOptimizer stand_in = ManagedOptimizer::make_all(configure, nullptr, {.fused = false})[0];
+  stand_in.share_loss_of(real.shares_loss_of());
+  return stand_in;
 }
 
 }  // namespace
@@ -52,7 +54,7 @@ std::optional<std::string> Sandbox::obstacle(Run& real, Host host) {
   if (options.automatic_optimization || host == Host::spare_optimizers) return std::nullopt;
   for (const ManagedOptimizer& managed : real.optimizers) {
     const torch::optim::Optimizer& optimizer = managed.optimizer();
-    if (!is_stock(optimizer)) {
+    if (!is_transparent(optimizer)) {
       return fmt::format("the step drives a {} itself, whose state cannot be put back",
                          type_name(typeid(optimizer)));
     }
@@ -74,9 +76,9 @@ Sandbox::Sandbox(Run& real, Host host)
   run_.stop.signals = real.stop.signals;
   run_.progress.num_batches = real.progress.num_batches;
   for (ManagedOptimizer& optimizer : real.optimizers) {
-    const bool stock = is_stock(optimizer.optimizer());
-    const bool spare = !stock && host == Host::spare_optimizers;
-    at_start_.push_back(stock || spare ? optimizer : stand_in_for(optimizer));
+    const bool transparent = is_transparent(optimizer.optimizer());
+    const bool spare = !transparent && host == Host::spare_optimizers;
+    at_start_.push_back(transparent || spare ? optimizer : stand_in_for(optimizer));
     if (!spare) borrowed_.emplace_back(at_start_.back().optimizer());
   }
   run_.optimizers = at_start_;

@@ -1,0 +1,84 @@
+#include "optim/option_values.h"
+
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "optim/named_values.h"
+#include "optim/optimizer_fields.h"
+
+namespace fulgur::detail {
+
+namespace {
+
+/// Calls `visit` with each plain number and flag, if these are options of one of the types.
+template <class... Options>
+bool visit_stock_options(torch::optim::OptimizerOptions& options, const auto& visit) {
+  const auto visit_as = [&](auto* typed) {
+    if (!typed) return false;
+    visit_fields(*typed, [&]<class T>(const char* name, T& value) {
+      if constexpr (std::is_arithmetic_v<T>) visit(name, value);
+    });
+    return true;
+  };
+  return (visit_as(dynamic_cast<Options*>(&options)) || ...);
+}
+
+bool visit_options(torch::optim::OptimizerOptions& options, const auto& visit) {
+  using namespace torch::optim;
+  return visit_stock_options<SGDOptions, AdamOptions, AdamWOptions, AdagradOptions, RMSpropOptions,
+                             LBFGSOptions>(options, visit);
+}
+
+/// `values` with the changes, each in the kind of the value that it replaces.
+State with_changes(std::string_view owner, State values, const State& changes) {
+  for (const auto& [name, change] : entries(changes)) {
+    if (!values.contains(name)) {
+      fail("{}: the optimizer has no option \"{}\"; its options are: {}", owner, name,
+           join_names(values.keys()));
+    }
+    const auto& held = entries(values).at(name).held;
+    if (held.index() == change.held.index()) {
+      values.set(name, change);
+    } else if (std::holds_alternative<double>(held) &&
+               std::holds_alternative<int64_t>(change.held)) {
+      values.set(name, changes.get<double>(name));
+    } else {
+      constexpr std::array kinds = {"a bool", "an integer", "a number",
+                                    "text",   "a tensor",   "a State"};
+      fail("{}: the option \"{}\" takes {}, but got {}", owner, name, kinds.at(held.index()),
+           kinds.at(change.held.index()));
+    }
+  }
+  check_common_options(owner, values);
+  return values;
+}
+
+}  // namespace
+
+void check_common_options(std::string_view owner, const State& options) {
+  for (const std::string_view name : {"lr", "weight_decay"}) {
+    if (!options.contains(name)) continue;
+    if (const auto value = options.get<double>(name); !std::isfinite(value) || value < 0)
+      fail("{}: {} must be finite and not negative, but is {}", owner, name, value);
+  }
+}
+
+void change_options(std::string_view owner, torch::optim::OptimizerOptions& options,
+                    const State& changes) {
+  if (auto* named = dynamic_cast<NamedOptions*>(&options)) {
+    named->values = with_changes(owner, named->values, changes);
+    return;
+  }
+  State values;
+  if (visit_options(options, [&](const char* name, auto& value) { values.set(name, value); })) {
+    values = with_changes(owner, values, changes);
+    visit_options(options,
+                  [&]<class T>(const char* name, T& value) { value = values.get<T>(name); });
+    return;
+  }
+  // Of other options, only the learning rate is within reach.
+  options.set_lr(with_changes(owner, {{"lr", options.get_lr()}}, changes).get<double>("lr"));
+}
+
+}  // namespace fulgur::detail
