@@ -13,6 +13,13 @@ using testing::Pointwise;
 using torch::optim::Adam;
 using torch::optim::AdamOptions;
 
+/// Quiet, but with the model checks, which are on by default.
+TrainerOptions checked(const TrainerOptions& options) {
+  TrainerOptions result = quiet(options);
+  result.verify = options.verify;
+  return result;
+}
+
 DataLoader four_batches() { return regression_loader(16, {.batch_size = 4}); }
 
 /// For each group of a one-step fit's Adam: its parameters' names, learning rate and weight decay.
@@ -22,7 +29,7 @@ std::vector<std::string> groups_after(Model& model,
     arrange(all.add<Adam>(model.parameters(), AdamOptions(0.5).weight_decay(0.25)));
   };
   std::vector<std::string> lines;
-  Trainer trainer(quiet({.max_steps = 1}));
+  Trainer trainer(checked({.max_steps = 1}));
   trainer.add_callback(Spy()).train_start = [&](Context& context) {
     for (const auto& group : context.optimizer().param_groups()) {
       std::ostringstream line;
@@ -120,7 +127,7 @@ struct TwoRules : Model {
 TEST(PerParameterOptimizers, ResumeExactlyWithTheOptionsThatAHookSet) {
   const auto train = [](const TempDir& root, int64_t steps, const char* from) {
     TwoRules model;
-    TrainerOptions options = quiet({.max_steps = steps});
+    TrainerOptions options = checked({.max_steps = steps});
     options.default_root_dir = root.path();
     options.enable_checkpointing = true;
     Trainer(options).fit(model, four_batches(), {.ckpt_path = from});
@@ -143,7 +150,7 @@ TEST(PerParameterOptimizers, AreTriedByTheModelChecksAndPutBack) {
         trials += step.verifying() ? 1 : 0;
         return output;
       };
-      Trainer(quiet({.max_steps = 6, .verify = checks})).fit(model, four_batches());
+      Trainer(checked({.max_steps = 6, .verify = checks})).fit(model, four_batches());
       EXPECT_EQ(trials > 0, checks == Verify::strict);
       return weights_of(model);
     };
@@ -156,7 +163,7 @@ TEST(PerParameterOptimizers, FollowASchedulesLearningRateAndMomentum) {
     Model model;
     model.configure = [&](Optimizers& all) { add(model, all).schedule(OneCycleLR({})); };
     std::vector<double> seen;
-    Trainer trainer(quiet({.max_steps = 8}));
+    Trainer trainer(checked({.max_steps = 8}));
     trainer.add_callback(Spy()).before_optimizer_step = [&](OptimizerStep& step) {
       const auto& options = step.optimizer().param_groups()[0].options();
       auto* own = dynamic_cast<SignOfAverage*>(&step.optimizer());

@@ -12,6 +12,13 @@ using testing::ElementsAre;
 using torch::optim::Adam;
 using torch::optim::SGD;
 
+/// Quiet, but with the model checks, which are on by default.
+TrainerOptions checked(const TrainerOptions& options) {
+  TrainerOptions result = quiet(options);
+  result.verify = options.verify;
+  return result;
+}
+
 const StepLR halving({.gamma = 0.5, .interval = Interval::step, .step_size = 2});
 
 void share_between_sgd_and_adam(Model& model) {
@@ -52,7 +59,7 @@ TEST(SharedLoss, HasTheBitsOfAHandWrittenLoopWithAGlobalNorm) {
     batches.push_back(batch);
     return Output();
   };
-  Trainer(quiet({.max_epochs = 1, .verify = Verify::off})).fit(collector, five_batches());
+  Trainer(checked({.max_epochs = 1, .verify = Verify::off})).fit(collector, five_batches());
   for (const Batch& batch : batches) {
     const double decay = std::pow(0.5, steps++ / 2);
     sgd.param_groups()[0].options().set_lr(0.1 * decay);
@@ -68,7 +75,8 @@ TEST(SharedLoss, HasTheBitsOfAHandWrittenLoopWithAGlobalNorm) {
     Model model({.automatic_optimization = automatic});
     share_between_sgd_and_adam(model);
     if (!automatic) step_manually(model);
-    Trainer trainer(quiet({.fused_optimizers = false, .gradient_clip_val = 0.1, .max_epochs = 1}));
+    Trainer trainer(
+        checked({.fused_optimizers = false, .gradient_clip_val = 0.1, .max_epochs = 1}));
     EXPECT_EQ(trainer.fit(model, five_batches()).global_step(), 5);
     EXPECT_EQ(distance(weights_of(model), weights_of(expected)), 0);
   }
@@ -98,7 +106,7 @@ TEST(SharedLoss, TrainsAsOneOptimizerDoes) {
           return is_poisoned ? loss + (0 * model.first->bias.sum()).sqrt() : loss;
         };
         if (!automatic) step_manually(model);
-        Trainer(quiet(options)).fit(model, five_batches());
+        Trainer(checked(options)).fit(model, five_batches());
         return weights_of(model);
       };
       const torch::Tensor together = train(true);
@@ -114,7 +122,7 @@ TEST(SharedLoss, AppliesNothingIfAnyGradientIsNotFinite) {
   model.training = [&](const Batch& batch, Step&) {
     return model.loss(batch) + (0 * model.first->bias.sum()).sqrt();
   };
-  Trainer trainer(quiet({.max_epochs = 1, .verify = Verify::off}));
+  Trainer trainer(checked({.max_epochs = 1, .verify = Verify::off}));
   EXPECT_THAT(error_of([&] { trainer.fit(model, five_batches()); }), Mentions("first.bias"));
   EXPECT_EQ(distance(weights_of(model), weights_of(Model())), 0);
 }
@@ -127,7 +135,7 @@ TEST(SharedLoss, LeavesAnOptimizerWithItsOwnBoundOutOfTheGlobalNorm) {
     all.add<SGD>(all.remaining_parameters(), 1.0);
     all.share_loss();
   };
-  Trainer(quiet({.gradient_clip_val = 0.01, .max_steps = 1})).fit(model, five_batches());
+  Trainer(checked({.gradient_clip_val = 0.01, .max_steps = 1})).fit(model, five_batches());
   const Model start;
   EXPECT_NEAR((weights_of(*model.second) - weights_of(*start.second)).norm().item<double>(), 0.03,
               1e-5);
@@ -155,7 +163,7 @@ TEST(SharedLoss, GivesOneTurnToEachSetOfOptimizers) {
     all.add<Adam>(all.remaining_parameters(), 0.1);
     all.share_loss({2, 0});
   };
-  Trainer trainer(quiet({.max_steps = 1}));
+  Trainer trainer(checked({.max_steps = 1}));
   HookLog& log = trainer.add_callback(HookLog());
   model.training = [&](const Batch& batch, Step& step) {
     if (!step.verifying()) log.note("forward", step.optimizer_idx());
@@ -176,7 +184,7 @@ TEST(SharedLoss, IsReplayedAndPassesTheModelChecks) {
     EXPECT_EQ(verify(model, list({torch::randn({8, 4}), torch::randn({8, 1})}))
                   .verdict(Check::parameters_train),
               Verdict::passed);
-    Trainer trainer(quiet(
+    Trainer trainer(checked(
         {.gradient_clip_val = 0.1, .max_epochs = 5, .replay = replay, .verify = Verify::strict}));
     trainer.fit(model, regression_loader(16, {.batch_size = 4}));
     EXPECT_EQ(trainer.replay_report().share() > 0.8, replay);
@@ -192,10 +200,10 @@ TEST(SharedLoss, ResumesExactlyFromInsideAWindow) {
     const auto train = [&](const TempDir& root, int64_t cancel_at, const char* from) {
       Model model;
       share_between_sgd_and_adam(model);
-      TrainerOptions options = quiet({.accumulate_grad_batches = 3,
-                                      .gradient_clip_val = 0.1,
-                                      .max_epochs = 4,
-                                      .precision = precision});
+      TrainerOptions options = checked({.accumulate_grad_batches = 3,
+                                        .gradient_clip_val = 0.1,
+                                        .max_epochs = 4,
+                                        .precision = precision});
       options.default_root_dir = root.path();
       options.enable_checkpointing = true;
       Trainer trainer(options);
@@ -230,7 +238,7 @@ TEST(SharedLoss, RefusesWhatCannotWork) {
       all.add<SGD>(model.first->parameters(), 0.1);
       more(model, all);
     };
-    return error_of([&] { Trainer(quiet({.max_steps = 1})).fit(model, five_batches()); });
+    return error_of([&] { Trainer(checked({.max_steps = 1})).fit(model, five_batches()); });
   };
   EXPECT_THAT(error_with([](Model& model, Optimizers& all) {
                 all.add<Adam>(model.parameters());
@@ -261,7 +269,7 @@ TEST(SharedLoss, RefusesAManualStepOfOneMemberAndAnOverlapFromAHook) {
     step.optimizer_step(1);
     return Output();
   };
-  Trainer trainer(quiet({.max_steps = 2}));
+  Trainer trainer(checked({.max_steps = 2}));
   EXPECT_THAT(error_of([&] { trainer.fit(manual, five_batches()); }),
               Mentions("Step::optimizer_step", "optimizer 1 shares the loss of optimizer 0"));
 

@@ -29,10 +29,8 @@ TEST(SharedLossRanks, TrainAsOneProcess) {
       }
       return loss;
     };
-    const TrainerOptions options{.accumulate_grad_batches = automatic ? 2 : 1,
-                                 .gradient_clip_val = 0.3,
-                                 .max_epochs = 1,
-                                 .verify = Verify::off};
+    const TrainerOptions options{
+        .accumulate_grad_batches = automatic ? 2 : 1, .gradient_clip_val = 0.3, .max_epochs = 1};
     Trainer(together ? on_ranks(options) : quiet(options))
         .fit(model, regression_loader(samples, {.batch_size = together ? 2 : 2 * ranks()}));
     return weights_of(model);

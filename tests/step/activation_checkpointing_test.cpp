@@ -12,6 +12,13 @@ using namespace support;
 using torch::Tensor;
 namespace nn = torch::nn;
 
+/// Quiet, but with the model checks, which are on by default.
+TrainerOptions checked(const TrainerOptions& options) {
+  TrainerOptions result = quiet(options);
+  result.verify = options.verify;
+  return result;
+}
+
 /// Has dropout, attention, and batch norm with a cumulative average, which reads its counter.
 struct Block : nn::Module {
   Tensor forward(const Tensor& x) {
@@ -83,7 +90,7 @@ TEST(ActivationCheckpointing, ChangesNoBitOfAFit) {
         seed_everything(5);
         Network network(layout, automatic);
         const DataLoader loader = regression_loader(32, {.batch_size = 8});
-        Trainer(quiet(options)).fit(network, loader, loader);
+        Trainer(checked(options)).fit(network, loader, loader);
         EXPECT_EQ(network.upper->norm->num_batches_tracked.item<int64_t>(), 8);
         return std::tuple(values_of(weights_of(network)), torch::rand({}).item<double>(),
                           messages.warnings());
@@ -103,8 +110,9 @@ TEST(ActivationCheckpointing, GetsTheSameVerdictsAndIsNamedInTheReplayReport) {
   };
   EXPECT_EQ(report_of(Layout::nested), report_of(Layout::plain));
 
+  const Messages silenced;
   Network network(Layout::each_block, true);
-  Trainer trainer(quiet({.max_epochs = 3}));
+  Trainer trainer(checked({.max_epochs = 3}));
   const DataLoader loader = regression_loader(32, {.batch_size = 8});
   trainer.fit(network, loader, loader);
   EXPECT_THAT(trainer.replay_report().obstacles.at(0).cause, Mentions("checkpoint_activations"));
