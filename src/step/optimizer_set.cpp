@@ -34,7 +34,8 @@ bool OptimizerSet::has_same_parameters() const {
   size_t count = 0;
   for (const size_t index : members_) {
     for (const torch::Tensor& parameter : optimizer(index).parameters()) {
-      if (count == by_member_.size() || !by_member_[count++].is_same(parameter)) return false;
+      if (count == by_member_.size() || !by_member_[count].is_same(parameter)) return false;
+      ++count;
     }
   }
   return count == by_member_.size();
