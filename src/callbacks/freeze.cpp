@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "adapters/selection.h"
 #include "core/fail.h"
-#include "core/text.h"
 #include "fulgur/hooks/module.h"
 
 namespace fulgur {
@@ -44,6 +44,18 @@ class Holds {
 
 Holds holds;
 
+/// train() and eval() reach a module's children, so the exceptions get their modes back afterwards.
+void keeping_modes(const std::vector<std::shared_ptr<torch::nn::Module>>& excepted,
+                   c10::function_ref<void()> change) {
+  std::vector<bool> modes;
+  modes.reserve(excepted.size());
+  for (const auto& part : excepted) modes.push_back(part->is_training());
+  change();
+  for (size_t i = 0; i < excepted.size(); ++i) {
+    if (excepted[i]->is_training() != modes[i]) excepted[i]->train(modes[i]);
+  }
+}
+
 }  // namespace
 
 Freeze::Freeze(FreezeOptions options) : options_(std::move(options)) {
@@ -56,12 +68,8 @@ Freeze::Freeze(FreezeOptions options) : options_(std::move(options)) {
 
 void Freeze::setup(Context& context) {
   frozen_ = false;
-  const auto known = context.module().named_modules("", /*include_self=*/false);
-  for (const std::string& name : options_.modules) {
-    if (!known.contains(name))
-      detail::fail("Freeze: no submodule \"{}\"; there are: {}", name,
-                   detail::join_names(known.keys()));
-  }
+  // A pattern that matches nothing is reported now, and not when its turn comes.
+  detail::select_parts("Freeze", context.module(), options_.modules, options_.except);
 }
 
 bool Freeze::is_due(const Context& context) const {
@@ -78,9 +86,15 @@ void Freeze::on_fit_start(Context& context) {
 void Freeze::switch_if_due(Context& context) {
   if (is_due(context) != frozen_) frozen_ ? thaw() : freeze(context.module());
   // A call of train() on a parent, by a hook or by another Freeze, reaches these too.
-  for (const auto& entry : modes_) {
-    if (entry.first->is_training()) entry.first->eval();
-  }
+  hold_in_eval_mode();
+}
+
+void Freeze::hold_in_eval_mode() const {
+  keeping_modes(excepted_, [&] {
+    for (const auto& entry : modes_) {
+      if (entry.first->is_training()) entry.first->eval();
+    }
+  });
 }
 
 // A rank without a batch gets no batch hooks, but these two.
@@ -95,20 +109,21 @@ void Freeze::on_train_batch_start(BatchContext& batch) { switch_if_due(batch); }
 void Freeze::teardown(Context& /*context*/) { thaw(); }
 
 void Freeze::freeze(Module& module) {
-  const auto known = module.named_modules("", /*include_self=*/false);
-  for (const std::string& name : options_.modules) {
-    for (const torch::Tensor& parameter : known[name]->parameters()) {
-      const void* identity = parameter.unsafeGetTensorImpl();
-      if (!parameter.requires_grad() && !holds.is_held(identity)) continue;
-      holds.take(identity, true);
-      parameter.mutable_grad().reset();
-      parameters_.push_back(parameter.requires_grad_(false));
-    }
-    if (!options_.eval_mode) continue;
-    for (const auto& part : known[name]->modules())
-      modes_.emplace_back(part, holds.take(part.get(), part->is_training()));
+  const detail::Selection selection =
+      detail::select_parts("Freeze", module, options_.modules, options_.except);
+  for (const torch::Tensor& parameter : selection.parameters) {
+    const void* identity = parameter.unsafeGetTensorImpl();
+    if (!parameter.requires_grad() && !holds.is_held(identity)) continue;
+    holds.take(identity, true);
+    parameter.mutable_grad().reset();
+    parameters_.push_back(parameter.requires_grad_(false));
   }
-  for (const auto& entry : modes_) entry.first->eval();
+  if (options_.eval_mode) {
+    for (const auto& part : selection.submodules)
+      modes_.emplace_back(part, holds.take(part.get(), part->is_training()));
+    excepted_ = selection.excepted_submodules;
+    hold_in_eval_mode();
+  }
   frozen_ = true;
 }
 
@@ -119,7 +134,9 @@ void Freeze::thaw() {
   const auto modes = std::exchange(modes_, {});
   for (const auto& entry : modes) holds.release(entry.first.get());
   // Parents come first, since train() reaches their children too.
-  for (const auto& [part, training] : modes) part->train(training && !holds.is_held(part.get()));
+  keeping_modes(std::exchange(excepted_, {}), [&] {
+    for (const auto& [part, training] : modes) part->train(training && !holds.is_held(part.get()));
+  });
   frozen_ = false;
 }
 

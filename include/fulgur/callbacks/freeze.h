@@ -16,10 +16,12 @@ namespace fulgur {
 struct FreezeOptions {
   FULGUR_OPTIONS;
   bool eval_mode = true;  ///< Also holds batch-norm statistics still, and switches dropout off.
-  int64_t from = 0;       ///< The first frozen epoch or step.
+  std::vector<std::string> except{};  ///< Patterns for parts of `modules` that go on training.
+  int64_t from = 0;                   ///< The first frozen epoch or step.
   Interval interval = Interval::epoch;
-  std::vector<std::string> modules{};  ///< Registered names, such as "backbone" or "encoder.0".
-  std::optional<int64_t> until{};      ///< The first that trains again; by default, none does.
+  /// Names of submodules or parameters, or patterns for them: "encoder.0", "*.bias".
+  std::vector<std::string> modules{};
+  std::optional<int64_t> until{};  ///< The first that trains again; by default, none does.
 };
 
 /// Keeps submodules from training for a part of `fit`. Their parameters belong in the optimizer
@@ -42,12 +44,14 @@ class Freeze final : public Callback {
   void switch_if_due(Context& context);
   void freeze(Module& module);
   void thaw();
+  void hold_in_eval_mode() const;
 
   FreezeOptions options_;
   bool frozen_ = false;
   /// What freeze changed, so that what was frozen before stays so.
   std::vector<torch::Tensor> parameters_;
   std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
+  std::vector<std::shared_ptr<torch::nn::Module>> excepted_;
 };
 
 }  // namespace fulgur

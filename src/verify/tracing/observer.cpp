@@ -5,6 +5,7 @@
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "adapters/interception.h"
 #include "core/scoped_value.h"
 #include "replay/record/interception.h"
 
@@ -39,6 +40,8 @@ struct OperatorObserver::Callbacks {
     const bool in_place = name.ends_with('_') && !name.ends_with("__");
     if (in_place) name.remove_suffix(1);
     if (name == "requires_grad") return nullptr;
+    // The calls that take its place show the adapter's parameters too.
+    if (is_aten && is_adapted_call(function.inputs())) return nullptr;
 
     observer->busy_ = true;
     tell(*observer, [&] {

@@ -1,0 +1,68 @@
+#include "adapters/peft_config.h"
+#include "adapters/peft_names.h"
+#include "checkpoint/weights.h"
+#include "core/fail.h"
+#include "core/files.h"
+#include "fulgur/adapters/lora.h"
+
+namespace fulgur {
+
+namespace {
+
+/// Training changes these even in a frozen layer.
+bool is_running_statistic(std::string_view name) {
+  return name.ends_with("running_mean") || name.ends_with("running_var");
+}
+
+/// PEFT adapts the two projections of a MultiheadAttention together, and is given its name only.
+std::vector<detail::LinearLayer> peft_targets(torch::nn::Module& module,
+                                              std::vector<detail::LinearLayer> adapted) {
+  for (const detail::LinearLayer& attention : detail::linear_layers(module)) {
+    if (!attention.is_attention) continue;
+    const std::string name = attention.name + ".out_proj";
+    const auto output = std::ranges::find(adapted, name, &detail::LinearLayer::name);
+    if (output == adapted.end() && !attention.adapter) continue;
+    if (output != adapted.end() && attention.adapter &&
+        output->adapter->rank() == attention.adapter->rank() &&
+        output->adapter->alpha == attention.adapter->alpha) {
+      adapted.erase(output);
+    } else {
+      detail::warn(
+          "save_lora: PEFT will not reproduce \"{}\", since it gives both projections of a "
+          "MultiheadAttention the same kind of adapter; load_lora will. For PEFT, target the "
+          "attention as a whole",
+          attention.name);
+    }
+  }
+  return adapted;
+}
+
+}  // namespace
+
+void save_lora(const torch::nn::Module& module, const std::filesystem::path& folder) {
+  // A LinearLayer can change its module, which nothing here does.
+  auto& root = const_cast<torch::nn::Module&>(module);
+  const std::vector<detail::LinearLayer> layers = detail::adapted_layers(root);
+  if (layers.empty()) {
+    detail::fail(
+        "save_lora: the module has no adapters; call add_lora first, or save_weights for a merged "
+        "model");
+  }
+  std::set<std::string> adapted;
+  std::set<std::string> matrices;
+  for (const detail::LinearLayer& layer : layers) {
+    adapted.insert(layer.name);
+    for (const char* matrix : {"lora_A", "lora_B"})
+      matrices.insert(detail::matrix_name(layer.name, matrix));
+  }
+  detail::NamedWeights weights;
+  for (const auto& [name, weight] : detail::named_weights(module)) {
+    if (matrices.contains(name) || weight.requires_grad() || is_running_statistic(name))
+      weights.emplace(detail::to_peft_name(name, adapted), weight.detach());
+  }
+  const std::string config = detail::write_peft_config(module, peft_targets(root, layers));
+  detail::write_weights(folder / detail::peft_weights_file, weights);
+  detail::replace_file(folder / detail::peft_config_file, config);
+}
+
+}  // namespace fulgur
