@@ -6,4 +6,6 @@ target_link_libraries(bench PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 fulgur_program(bench_saving saving/main.cpp step_timer.cpp)
-add_dependencies(bench bench_saving)
+fulgur_program(bench_lora lora/main.cpp step_timer.cpp tensor_file.cpp)
+target_link_libraries(bench_lora PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(bench bench_lora bench_saving)

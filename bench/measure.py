@@ -16,8 +16,10 @@ from turns import Process, take_turns
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = ROOT / "build/dev/bench/bench"
-# JAX has an environment of its own, beside this one.
+# JAX and Transformers have environments of their own, beside this one.
 JAX_PYTHON = Path(sys.prefix).with_name("jax") / "bin/python"
+PEFT_PYTHON = Path(sys.prefix).with_name("transformers") / "bin/python"
+PYTHON_FOR = {"jax_main.py": JAX_PYTHON, "peft_main.py": PEFT_PYTHON}
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,9 @@ def warm_up_python() -> None:
 
 def command_for(contender: Contender) -> list[str]:
     if not contender.script:
-        return [*([] if contender.kernels else ["env", "FULGUR_KERNELS=0"]), str(PROGRAM)]
-    python = JAX_PYTHON if contender.script == "jax_main.py" else sys.executable
+        program = PROGRAM.with_name(contender.program)
+        return [*([] if contender.kernels else ["env", "FULGUR_KERNELS=0"]), str(program)]
+    python = PYTHON_FOR.get(contender.script, sys.executable)
     return [str(python), str(ROOT / "bench" / contender.script)]
 
 
@@ -79,11 +82,15 @@ class Track:
     def __init__(self, workload: Workload, folder: Path, fashion_folder: Path) -> None:
         self.workload = workload
         self.data = folder
-        write_inputs(workload, folder, fashion_folder)
-        self.write_job(FULGUR, folder)
-        # Fulgur writes down its first weights and its shuffled order, for the others to follow.
-        subprocess.run([PROGRAM, "loop=prepare"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        self.prepare(fashion_folder)
         self.untrained_loss: float = json.loads((folder / "result.json").read_text())["loss"]
+
+    def prepare(self, fashion_folder: Path) -> None:
+        write_inputs(self.workload, self.data, fashion_folder)
+        self.write_job(FULGUR, self.data)
+        # Fulgur writes down its first weights and its shuffled order, for the others to follow.
+        command = [str(PROGRAM), "loop=prepare"]
+        subprocess.run(command, cwd=self.data, check=True, stdout=subprocess.DEVNULL)
 
     def write_job(self, contender: Contender, folder: Path) -> None:
         job = {

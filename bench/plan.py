@@ -6,6 +6,8 @@ THREADS = 2
 REPEATS = 3
 # All contenders see the same batches, so only rounding sets their final losses apart.
 LOSS_TOLERANCE = 0.02
+# With LoRA they also draw the same dropout masks.
+LORA_LOSS_TOLERANCE = 0.001
 CONVOLUTIONAL = ("cnn", "resnet", "odd_resnet")
 
 
@@ -14,13 +16,14 @@ class Contender:
     name: str
     title: str
     loop: str
-    script: str | None = None  # None for the C++ program.
+    script: str | None = None  # None for a C++ program.
     channels_last: bool = False
     devices: int = 1
     precision: str = "float32"
     replay: bool = True
     kernels: bool = True
     slow: bool = False  # See Workload.slow_timed_steps.
+    program: str = "bench"
 
     def title_for(self, workload: "Workload") -> str:
         return self.title + (", channels-last" if self.channels_last_for(workload) else "")
@@ -67,6 +70,14 @@ LIGHTNING_DDP = replace(
     channels_last=True,
     devices=2,
 )
+
+LORA_CONTENDERS = [
+    Contender("fulgur", "Fulgur", "fulgur", program="bench_lora"),
+    Contender("peft", "Lightning's defaults, PEFT", "lightning", "peft_main.py"),
+    Contender(
+        "peft-fastest", "Lightning at its fastest, PEFT", "lightning-fastest", "peft_main.py"
+    ),
+]
 
 OURS = ("fulgur", "no-replay", "eager")
 FRAMEWORKS = (*OURS, "jit", "compile", "pytorch")
@@ -135,3 +146,4 @@ WORKLOADS = {
         Workload("odd_resnet", 8_000, 32, 5, 30, (*OURS, *CONTIGUOUS)),
     ]
 }
+LORA = Workload("lora", 400, 4, 4, 20, tuple(each.name for each in LORA_CONTENDERS))

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import chart
+import lora_step
 import plan
 import saving_stall
 import targets
@@ -196,7 +197,15 @@ def saving(settings: Settings) -> None:
     saving_stall.measure(settings.repeats)
 
 
-MODES = {mode.__name__: mode for mode in (compare, inputs, memory, scaling, ranks, saving)}
+def lora(settings: Settings) -> None:
+    """A step of distilgpt2 with LoRA, against Lightning with PEFT."""
+    workload = replace(plan.LORA, warm_up_steps=3, timed_steps=3) if settings.quick else plan.LORA
+    track = lora_step.LoraTrack(workload, settings.scratch, settings.fashion_folder)
+    results = race([[(track, who) for who in plan.LORA_CONTENDERS]], settings.repeats)
+    lora_step.report(track, results[workload])
+
+
+MODES = {mode.__name__: mode for mode in (compare, inputs, memory, scaling, ranks, saving, lora)}
 
 
 def main() -> None:

@@ -63,21 +63,30 @@ void refuse_writes_to_copies(const MarkedCall& call) {
   }
 }
 
-Values serve_write(const MarkedCall& call) {
-  refuse_writes_to_copies(call);
-  bool writes_marked = false;
-  for (size_t i = 0; i < call.size(); ++i)
-    writes_marked = writes_marked || (call.writes(i) && !marks_in(call[i]).empty());
-  const bool is_product =
-      call.is({"linear", "matmul", "mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_", "addbmm",
-               "addbmm_", "mv", "addmv", "addmv_", "tensordot", "linalg_matmul"});
-  // Any other write initializes, loads, updates or averages weights.
-  return is_product && !writes_marked ? call.run_with(with_delta) : call.run_ignoring_marks();
+/// Whether an in-place or `out` call computes an activation from the weight. Any other initializes,
+/// loads, updates or averages weights, which is done between tensors of one shape.
+bool writes_activation(const MarkedCall& call) {
+  torch::Tensor target;
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (!call.writes(i)) continue;
+    if (!call[i].isTensor() || mark_of(call[i].toTensor())) return false;
+    target = call[i].toTensor();
+  }
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (call[i].isTensor() && mark_of(call[i].toTensor()) &&
+        call[i].toTensor().sizes() != target.sizes())
+      return true;
+  }
+  return call.is({"linear", "matmul", "mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_",
+                  "tensordot", "linalg_matmul"});
 }
 
 Values serve_marked(const MarkedCall& call) {
   if (auto product = low_rank_product(call)) return {*std::move(product)};
-  if (call.schema().is_mutable()) return serve_write(call);
+  if (call.schema().is_mutable()) {
+    refuse_writes_to_copies(call);
+    return writes_activation(call) ? call.run_with(with_delta) : call.run_ignoring_marks();
+  }
   if (call.is({"detach", "data"})) return call.run_with(without_mark);
   // As in PEFT, an embedding that is tied to an adapted layer stays as it is.
   if (call.is({"embedding", "embedding_bag"})) {

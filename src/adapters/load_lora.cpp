@@ -145,6 +145,14 @@ void load_lora(torch::nn::Module& module, const std::filesystem::path& folder) {
     }
   }();
 
+  const auto is_attention = [](const StoredAdapter& each) { return each.layer.is_attention; };
+  if (stored.config.written_by_peft() && std::ranges::any_of(stored.adapters, is_attention)) {
+    detail::warn(
+        "load_lora: PEFT 0.18 applies the adapter of a MultiheadAttention's out_proj twice, and "
+        "Fulgur once; if that version trained \"{}\", double those layers' lora_B.weight",
+        folder.string());
+  }
+
   const bool adds_adapters = !stored.adapters.front().layer.adapter;
   for (const auto& [layer, a, b, fan_in_fan_out] : stored.adapters) {
     const auto adapter =

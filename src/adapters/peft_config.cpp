@@ -16,13 +16,18 @@ using ConfigJson = nlohmann::ordered_json;
 
 constexpr std::string_view regex_operators = R"(\.^$*+?()[]{}|)";
 constexpr int deepest_config = 16;
+// An ordered object is searched for each new key.
+constexpr int most_config_keys = 20'000;
 
 ConfigJson parse_config(const std::string& text) {
-  const auto limit_depth = [](int depth, auto /*event*/, const ConfigJson& /*value*/) {
+  int keys = 0;
+  const auto limit = [&](int depth, ConfigJson::parse_event_t event, const ConfigJson& /*value*/) {
+    if (event == ConfigJson::parse_event_t::key && ++keys > most_config_keys)
+      fail("adapter_config.json has over {} keys", most_config_keys);
     if (depth > deepest_config) fail("adapter_config.json is nested over {} deep", deepest_config);
     return true;
   };
-  ConfigJson config = ConfigJson::parse(text, limit_depth, /*allow_exceptions=*/false);
+  ConfigJson config = ConfigJson::parse(text, limit, /*allow_exceptions=*/false);
   if (!config.is_object()) fail("adapter_config.json is not a JSON object");
   return config;
 }
@@ -107,6 +112,7 @@ PeftConfig::PeftConfig(const std::string& text) {
   if (dropout_ < 0 || dropout_ > 1) fail("lora_dropout must be from 0 to 1, but is {}", dropout_);
   fan_in_fan_out_ = is_switched_on(config, "fan_in_fan_out");
   rank_stabilized_ = is_switched_on(config, "use_rslora");
+  written_by_peft_ = config.contains("inference_mode");
   if (!is_switched_on(config, "alpha_pattern")) return;
   const ConfigJson& patterns = config.at("alpha_pattern");
   if (!patterns.is_object()) fail("alpha_pattern in adapter_config.json is not a JSON object");
@@ -127,14 +133,15 @@ double PeftConfig::alpha_of(std::string_view layer, int64_t rank) const {
 }
 
 std::string write_peft_config(const torch::nn::Module& module,
+                              const std::vector<LinearLayer>& adapted,
                               const std::vector<LinearLayer>& targets) {
-  const Adapter& first = *targets.front().adapter;
+  const Adapter& first = *adapted.front().adapter;
   std::set<std::string> names;
+  for (const LinearLayer& layer : targets) names.insert(layer.name);
   ConfigJson ranks = ConfigJson::object();
   ConfigJson alphas = ConfigJson::object();
   bool fan_in_fan_out = false;
-  for (const LinearLayer& layer : targets) {
-    names.insert(layer.name);
+  for (const LinearLayer& layer : adapted) {
     const std::string pattern = "^" + regex_for_name(layer.name);
     if (layer.adapter->rank() != first.rank()) ranks[pattern] = layer.adapter->rank();
     if (layer.adapter->alpha != first.alpha) alphas[pattern] = layer.adapter->alpha;

@@ -3,6 +3,7 @@
 #include "checkpoint/weights.h"
 #include "core/fail.h"
 #include "core/files.h"
+#include "core/text.h"
 #include "fulgur/adapters/lora.h"
 
 namespace fulgur {
@@ -17,22 +18,19 @@ bool is_running_statistic(std::string_view name) {
 /// PEFT adapts the two projections of a MultiheadAttention together, and is given its name only.
 std::vector<detail::LinearLayer> peft_targets(torch::nn::Module& module,
                                               std::vector<detail::LinearLayer> adapted) {
+  std::vector<std::string> attentions;
   for (const detail::LinearLayer& attention : detail::linear_layers(module)) {
     if (!attention.is_attention) continue;
     const std::string name = attention.name + ".out_proj";
     const auto output = std::ranges::find(adapted, name, &detail::LinearLayer::name);
-    if (output == adapted.end() && !attention.adapter) continue;
-    if (output != adapted.end() && attention.adapter &&
-        output->adapter->rank() == attention.adapter->rank() &&
-        output->adapter->alpha == attention.adapter->alpha) {
-      adapted.erase(output);
-    } else {
-      detail::warn(
-          "save_lora: PEFT will not reproduce \"{}\", since it gives both projections of a "
-          "MultiheadAttention the same kind of adapter; load_lora will. For PEFT, target the "
-          "attention as a whole",
-          attention.name);
-    }
+    if (output != adapted.end() || attention.adapter) attentions.push_back(attention.name);
+    if (output != adapted.end() && attention.adapter) adapted.erase(output);
+  }
+  if (!attentions.empty()) {
+    detail::warn(
+        "save_lora: load_lora restores these adapters exactly, but PEFT 0.18 computes those of a "
+        "MultiheadAttention differently: {}. For Python, call merge_lora and save_weights",
+        detail::join_names(attentions, 3));
   }
   return adapted;
 }
@@ -60,7 +58,7 @@ void save_lora(const torch::nn::Module& module, const std::filesystem::path& fol
     if (matrices.contains(name) || weight.requires_grad() || is_running_statistic(name))
       weights.emplace(detail::to_peft_name(name, adapted), weight.detach());
   }
-  const std::string config = detail::write_peft_config(module, peft_targets(root, layers));
+  const std::string config = detail::write_peft_config(module, layers, peft_targets(root, layers));
   detail::write_weights(folder / detail::peft_weights_file, weights);
   detail::replace_file(folder / detail::peft_config_file, config);
 }

@@ -26,6 +26,7 @@ struct LoraFiles : testing::Test {
     return error;
   }
 
+  Messages messages;
   TinyLanguageModel model;
   TempDir folder;
   std::filesystem::path config = folder.path() / "adapter_config.json";
@@ -86,12 +87,14 @@ TEST_F(LoraFiles, ThatAreNotPlainLoraAreRefused) {
   EXPECT_THAT(error_of([&] { save_lora(other, folder.path()); }), Mentions("no adapters"));
 }
 
-TEST_F(LoraFiles, WarnOfHalfAnAttention) {
-  TinyLanguageModel other;
-  add_lora(other, {.targets = {"*.out_proj"}});
-  const Messages messages;
-  save_lora(other, folder.path());
-  EXPECT_THAT(messages.warnings(), Mentions("PEFT", "\"attention\""));
+TEST_F(LoraFiles, WarnThatPeftDiffersForMultiheadAttention) {
+  EXPECT_THAT(messages.warnings(), Mentions("save_lora", "PEFT", "attention."));
+  const Messages later;
+  load_lora(model, folder.path());
+  EXPECT_EQ(later.warnings(), "");
+  write_file(config, R"({"peft_type": "LORA", "inference_mode": true})");
+  load_lora(model, folder.path());
+  EXPECT_THAT(later.warnings(), Mentions("load_lora", "out_proj twice"));
 }
 
 }  // namespace

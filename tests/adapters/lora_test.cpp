@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "adapters/adapted.h"
+#include "fulgur/exported/exported_module.h"
 
 namespace {
 
@@ -54,6 +55,7 @@ TEST_F(Lora, EveryUseOfTheWeightGivesTheValuesAndGradientsOfTheMergedMatrix) {
       [&](auto& w) { return w.mv(x[0]); },
       [&](auto& w) { return (x.unsqueeze(1) * w).sum(-1); },
       [&](auto& w) { return x.clone().addmm_(x, w.t()); },
+      [&](auto& w) { return x.clone().mul_(w[2]); },
       [&](auto& w) { return w.index({torch::tensor({3, 1})}); },
   };
   for (size_t i = 0; i < uses.size(); ++i) {
@@ -169,7 +171,7 @@ TEST(LoraTargets, AreTheLinearLayersThatMatch) {
   const Tensor before = model.forward(counting_tokens());
   add_lora(model, {.except = {"up", "mix", "head"}, .fan_in_fan_out = true, .targets = {"*"}});
   EXPECT_THAT(trainable_names(model),
-              ElementsAre("attention.lora_A.weight", "attention.lora_B.weight",
+              testing::UnorderedElementsAre("attention.lora_A.weight", "attention.lora_B.weight",
                           "attention.out_proj.lora_A.weight", "attention.out_proj.lora_B.weight",
                           "down.lora_A.weight", "down.lora_B.weight"));
   EXPECT_THAT(parameter(model, "down.lora_A.weight").sizes(), ElementsAre(8, 12));
@@ -194,6 +196,21 @@ TEST(LoraTargets, ATiedEmbeddingStaysAsItIsAndPreventsMerging) {
   EXPECT_EQ(distance(model.embedding(counting_tokens()), embedded), 0);
   EXPECT_GT(distance(model.forward(counting_tokens()), before), 0.1);
   EXPECT_THAT(error_of([&] { merge_lora(model); }), Mentions("\"head\"", "tied", "embedding"));
+}
+
+TEST(LoraTargets, MayBeInAnImportedModule) {
+  ExportedModule net = load_exported("../exported/fixtures/transformer.pt2");
+  net->eval();
+  const Tensor tokens = counting_tokens(), mask = torch::ones_like(tokens);
+  const Tensor before = net(tokens, mask);
+  add_lora(net, {.targets = {"attention"}});
+  EXPECT_EQ(distance(net(tokens, mask), before), 0);
+  randomize_adapters(*net);
+  const Tensor adapted = net(tokens, mask);
+  EXPECT_GT(distance(adapted, before), 0.1);
+  EXPECT_THAT(error_of([&] { net->clone(); }), Mentions("LoRA", "before add_lora"));
+  merge_lora(net);
+  EXPECT_LT(distance(net(tokens, mask), adapted), 1e-5);
 }
 
 TEST(LoraTargets, BadOptionsAreRefusedAndChangeNothing) {

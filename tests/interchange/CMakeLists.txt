@@ -4,3 +4,5 @@ target_include_directories(weights_peer PRIVATE ${PROJECT_SOURCE_DIR}/examples $
 target_link_libraries(weights_peer PRIVATE nlohmann_json::nlohmann_json)
 fulgur_program(exported_peer EXCLUDE_FROM_ALL exported_peer.cpp)
 target_include_directories(exported_peer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+fulgur_program(lora_peer EXCLUDE_FROM_ALL lora_peer.cpp)
+target_link_libraries(lora_peer PRIVATE fulgur::io)

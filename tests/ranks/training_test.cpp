@@ -1,3 +1,4 @@
+#include "fulgur/adapters/lora.h"
 #include "ranks/ranks.h"
 #include "support/models.h"
 #include "support/support.h"
@@ -35,6 +36,11 @@ void expect_one_processs_result(Comparison with) {
   EXPECT_LT(distance(weights, expected_weights), 2e-5);
   EXPECT_EQ(steps, expected_steps);
   EXPECT_NEAR(loss, expected_loss, 2e-5);
+}
+
+TEST(Ranks, TrainLoraAdaptersAsOneProcess) {
+  expect_one_processs_result(
+      {.adjust = [](Model& model) { add_lora(model, {.alpha = 2, .rank = 2, .targets = {"*"}}); }});
 }
 
 TEST(Ranks, TrainAsOneProcessWhateverIsLeftOver) {
