@@ -172,8 +172,9 @@ TEST(LoraTargets, AreTheLinearLayersThatMatch) {
   add_lora(model, {.except = {"up", "mix", "head"}, .fan_in_fan_out = true, .targets = {"*"}});
   EXPECT_THAT(trainable_names(model),
               testing::UnorderedElementsAre("attention.lora_A.weight", "attention.lora_B.weight",
-                          "attention.out_proj.lora_A.weight", "attention.out_proj.lora_B.weight",
-                          "down.lora_A.weight", "down.lora_B.weight"));
+                                            "attention.out_proj.lora_A.weight",
+                                            "attention.out_proj.lora_B.weight",
+                                            "down.lora_A.weight", "down.lora_B.weight"));
   EXPECT_THAT(parameter(model, "down.lora_A.weight").sizes(), ElementsAre(8, 12));
   EXPECT_EQ(distance(model.forward(counting_tokens()), before), 0);
 
