@@ -39,6 +39,8 @@ namespace detail {
 
 const Source& source_of(const DataLoader& loader) { return *loader.source_; }
 
+DataLoader loader_of(std::shared_ptr<const Source> source) { return DataLoader(std::move(source)); }
+
 BatchIterator::BatchIterator(std::shared_ptr<Pass> pass)
     : pass_(std::move(pass)), current_(pass_->next()) {}
 

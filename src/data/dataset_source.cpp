@@ -9,19 +9,13 @@
 #include "core/random.h"
 #include "core/state_tensors.h"
 #include "data/fetch.h"
+#include "data/order.h"
 #include "data/prefetcher.h"
 #include "fulgur/data/tensor_dataset.h"
 
 namespace fulgur::detail {
 
 namespace {
-
-/// No sample has this key, so the order is unrelated to every sample's own draws.
-constexpr uint64_t order_key = ~uint64_t{0};
-
-int64_t sharing_ranks(const DataLoaderOptions& options, const PassPlan& plan) {
-  return options.shard ? plan.world_size : 1;
-}
 
 /// Rounds of one batch on every rank, so that the ranks together do what one process would.
 int64_t count_batches(int64_t num_samples, const DataLoaderOptions& options, const PassPlan& plan) {
@@ -32,12 +26,73 @@ int64_t count_batches(int64_t num_samples, const DataLoaderOptions& options, con
   return plan.limit.apply(all).value_or(all);
 }
 
+/// A user's sampler may follow what has changed since, such as the samples' losses.
+bool order_must_be_saved(const DataLoaderOptions& options) {
+  if (options.batch_sampler)
+    return !dynamic_cast<const TokenBatchSampler*>(options.batch_sampler.get());
+  return options.sampler && !dynamic_cast<const WeightedRandomSampler*>(options.sampler.get());
+}
+
+bool ends_divide(const std::vector<int64_t>& ends, int64_t samples) {
+  return !ends.empty() && ends.front() > 0 && ends.back() == samples &&
+         std::ranges::adjacent_find(ends, std::greater_equal()) == ends.end();
+}
+
 /// The order that a resumed pass had, if that was saved and the dataset still has its samples.
-std::vector<int64_t> order_of_pass(const DatasetSource& source, const PassPlan& plan) {
-  if (!source.options().sampler || !plan.read_ahead.contains("order")) return source.order(plan);
-  std::vector<int64_t> saved = to_indices(plan.read_ahead.get<torch::Tensor>("order"));
+EpochOrder order_of_pass(const DatasetSource& source, const PassPlan& plan) {
+  const State& state = plan.read_ahead;
+  const bool by_batch = source.options().batch_sampler != nullptr;
+  if (!source.has_sampler() || !state.contains("order") || state.contains("batch_ends") != by_batch)
+    return source.order(plan);
+  EpochOrder saved{.indices = to_indices(state.get<torch::Tensor>("order"))};
+  if (by_batch) saved.batch_ends = to_indices(state.get<torch::Tensor>("batch_ends"));
   const auto exists = [size = source.size()](int64_t index) { return index >= 0 && index < size; };
-  return std::ranges::all_of(saved, exists) ? saved : source.order(plan);
+  const bool is_valid = std::ranges::all_of(saved.indices, exists) &&
+                        (!by_batch || ends_divide(saved.batch_ends, std::ssize(saved.indices)));
+  return is_valid ? saved : source.order(plan);
+}
+
+EpochOrder flattened(const std::vector<std::vector<int64_t>>& batches) {
+  EpochOrder order;
+  for (const std::vector<int64_t>& batch : batches) {
+    if (batch.empty()) {
+      fail("DataLoader: batch {} of the batch sampler has no samples; leave it out",
+           order.batch_ends.size());
+    }
+    order.indices.insert(order.indices.end(), batch.begin(), batch.end());
+    order.batch_ends.push_back(std::ssize(order.indices));
+  }
+  return order;
+}
+
+/// In the pass of one process.
+int64_t batches_in(const EpochOrder& order, const DataLoaderOptions& options) {
+  return options.batch_sampler ? std::ssize(order.batch_ends)
+                               : count_batches(std::ssize(order.indices), options, {});
+}
+
+/// Positions in an epoch's order.
+struct Slice {
+  int64_t first = 0;
+  int64_t size = 0;
+  int64_t stride = 1;
+};
+
+/// The batch with that number in the pass of one process.
+Slice whole_batch(const EpochOrder& order, const DataLoaderOptions& options, int64_t number) {
+  if (options.batch_sampler) {
+    const int64_t first = number == 0 ? 0 : order.batch_ends[number - 1];
+    return {.first = first, .size = order.batch_ends[number] - first};
+  }
+  const int64_t first = number * options.batch_size;
+  return {.first = first, .size = std::min(options.batch_size, std::ssize(order.indices) - first)};
+}
+
+/// Nothing if the ranks share out samples instead.
+std::optional<BatchShare> share_of_batches(const EpochOrder& order,
+                                           const DataLoaderOptions& options, const PassPlan& plan) {
+  if (!options.batch_sampler && !plan.batch_numbers) return std::nullopt;
+  return BatchShare(batches_in(order, options), options, plan);
 }
 
 /// The samples of one batch, with their keys as in BatchRequest.
@@ -52,7 +107,10 @@ class DatasetPass final : public Pass {
       : source_(source),
         plan_(plan),
         order_(order_of_pass(source, plan)),
-        num_batches_(count_batches(std::ssize(order_), source.options(), plan)) {
+        share_(share_of_batches(order_, source.options(), plan)),
+        has_sampler_(source.has_sampler()),
+        num_batches_(share_ ? share_->rounds()
+                            : count_batches(std::ssize(order_.indices), source.options(), plan)) {
     if (const DataLoaderOptions& options = source.options(); options.num_workers > 0) {
       prefetcher_.emplace([this](int64_t number) { return fetch(number); }, options.num_workers,
                           int64_t{options.num_workers} * options.prefetch_factor);
@@ -71,32 +129,39 @@ class DatasetPass final : public Pass {
 
   State save() override {
     State state = source_.save();
-    // A user's sampler may follow what has changed since, such as the samples' losses.
-    const Sampler* sampler = source_.options().sampler.get();
-    if (sampler && !dynamic_cast<const WeightedRandomSampler*>(sampler))
-      state.set("read_ahead", State{{"order", at::tensor(order_, at::kLong)}});
+    if (!order_must_be_saved(source_.options())) return state;
+    State order{{"order", at::tensor(order_.indices, at::kLong)}};
+    if (source_.options().batch_sampler)
+      order.set("batch_ends", at::tensor(order_.batch_ends, at::kLong));
+    state.set("read_ahead", order);
     return state;
   }
 
  private:
-  BatchIndices indices_of(int64_t number) const {
+  Slice slice_of(int64_t number) const {
     const DataLoaderOptions& options = source_.options();
+    if (share_)
+      return number < share_->size() ? whole_batch(order_, options, (*share_)[number]) : Slice();
     const int64_t rank = options.shard ? plan_.rank : 0;
     // Predictions are dealt out by whole batches, which go back in order whatever their shape.
     const bool by_batch = plan_.stage == Stage::predict;
     const int64_t first = plan_.samples_done + (number * samples_per_round()) +
                           (by_batch ? rank * options.batch_size : rank);
     const int64_t stride = by_batch ? 1 : sharing_ranks(options, plan_);
-    const int64_t size =
-        std::min(options.batch_size, (std::ssize(order_) - first + stride - 1) / stride);
+    const int64_t left = (std::ssize(order_.indices) - first + stride - 1) / stride;
+    return {.first = first, .size = std::min(options.batch_size, left), .stride = stride};
+  }
+
+  BatchIndices indices_of(int64_t number) const {
+    const auto [first, size, stride] = slice_of(number);
     if (size <= 0) return {};
 
     std::vector<int64_t> indices(size);
     // A sampler may draw one sample twice, and each draw deserves its own augmentation.
-    std::vector<int64_t> positions(options.sampler ? size : 0);
+    std::vector<int64_t> positions(has_sampler_ ? size : 0);
     for (int64_t i = 0; i < size; ++i) {
-      indices[i] = order_[first + (i * stride)];
-      if (options.sampler) positions[i] = first + (i * stride);
+      indices[i] = order_.indices[first + (i * stride)];
+      if (has_sampler_) positions[i] = first + (i * stride);
     }
     return {.indices = std::move(indices), .keys = std::move(positions)};
   }
@@ -114,7 +179,9 @@ class DatasetPass final : public Pass {
 
   const DatasetSource& source_;
   PassPlan plan_;
-  std::vector<int64_t> order_;
+  EpochOrder order_;
+  std::optional<BatchShare> share_;
+  bool has_sampler_;
   int64_t num_batches_;
   int64_t fetched_ = 0;
   std::optional<Prefetcher> prefetcher_;
@@ -125,8 +192,15 @@ class DatasetPass final : public Pass {
 DatasetSource::DatasetSource(std::shared_ptr<const Dataset> dataset, DataLoaderOptions options)
     : Source(std::move(options)), dataset_(std::move(dataset)) {
   if (!dataset_) fail("DataLoader: the dataset is a null pointer");
-  if (this->options().sampler && this->options().shuffle) {
+  const DataLoaderOptions& given = this->options();
+  if (given.sampler && given.shuffle) {
     fail("DataLoader: a sampler decides the order, so it cannot go with shuffle; drop one");
+  }
+  if (given.batch_sampler &&
+      (given.batch_size != 1 || given.drop_last || given.sampler || given.shuffle)) {
+    fail(
+        "DataLoader: a batch_sampler decides the batches and their order, so it cannot go with "
+        "batch_size, drop_last, sampler or shuffle; use the batch sampler's own options");
   }
 }
 
@@ -135,35 +209,58 @@ std::unique_ptr<Pass> DatasetSource::open(const PassPlan& plan) const {
 }
 
 std::optional<int64_t> DatasetSource::num_batches(const PassPlan& plan) const {
-  return count_batches(options().sampler ? std::ssize(order(plan)) : dataset_->size(), options(),
-                       plan);
+  if (options().batch_sampler)
+    return BatchShare(std::ssize(order(plan).batch_ends), options(), plan).rounds();
+  return count_batches(options().sampler ? std::ssize(order(plan).indices) : dataset_->size(),
+                       options(), plan);
 }
 
-std::vector<int64_t> DatasetSource::order(const PassPlan& plan) const {
+EpochOrder DatasetSource::order(const PassPlan& plan) const {
   const int64_t size = dataset_->size();
   require_at_least("DataLoader", "the dataset's size", size, 0);
   const uint64_t seed = derive_seed(plan.pass_seed(), order_key);
 
-  if (options().sampler) {
+  if (has_sampler()) {
     Sample random(seed, plan.repeat_first_epoch ? 0 : plan.epoch);
-    std::vector<int64_t> indices = options().sampler->indices(size, random);
-    for (const int64_t index : indices) {
+    EpochOrder chosen = options().sampler
+                            ? EpochOrder{.indices = options().sampler->indices(size, random)}
+                            : flattened(options().batch_sampler->batches(size, random));
+    for (const int64_t index : chosen.indices) {
       if (index < 0 || index >= size) {
         fail("DataLoader: the sampler chose index {}, but the dataset has {} samples", index, size);
       }
     }
-    return indices;
+    return chosen;
   }
 
   std::vector<int64_t> indices(size);
   std::iota(indices.begin(), indices.end(), 0);
   if (options().shuffle && !plan.repeat_first_epoch) {
     PortableRandom random(seed);
-    for (int64_t left = size; left > 1; --left) {
-      std::swap(indices[left - 1], indices[random.below(left)]);
-    }
+    shuffle_in_place(indices, random);
   }
-  return indices;
+  return {.indices = std::move(indices)};
+}
+
+std::optional<BatchRecipe> DatasetSource::first_batch(const PassPlan& plan) const {
+  EpochOrder epoch = order(plan);
+  const int64_t number = plan.batch_numbers ? plan.batch_numbers->at(0) : 0;
+  if (epoch.indices.empty() || (number > 0 && number >= batches_in(epoch, options()))) return {};
+  const Slice batch = whole_batch(epoch, options(), number);
+  // The samples of a batch sampler's different batches need not fit together, or fit in memory.
+  const int64_t known =
+      options().batch_sampler ? batch.size : std::ssize(epoch.indices) - batch.first;
+  const auto collate = [this, plan, first = batch.first,
+                        all = std::move(epoch.indices)](std::span<const int64_t> positions) {
+    std::vector<int64_t> indices;
+    std::vector<int64_t> keys;
+    for (const int64_t position : positions) {
+      indices.push_back(all[first + position]);
+      keys.push_back(first + position);
+    }
+    return fetch(plan, indices, has_sampler() ? keys : indices);
+  };
+  return BatchRecipe{.size = batch.size, .positions = known, .collate = collate};
 }
 
 Batch DatasetSource::fetch(const PassPlan& plan, std::span<const int64_t> indices,
@@ -177,14 +274,14 @@ Batch DatasetSource::fetch(const PassPlan& plan, std::span<const int64_t> indice
 std::string DatasetSource::explain_emptiness() const {
   const int64_t size = dataset_->size();
   if (size == 0) return "its dataset has no samples";
-  if (options().sampler) return "its sampler chose too few samples for a batch";
+  if (has_sampler()) return "its sampler chose too few samples for a batch";
   return fmt::format(
       "its {} samples do not fill a batch of {}; lower batch_size or turn drop_last off", size,
       options().batch_size);
 }
 
 bool DatasetSource::is_empty_for_good() const {
-  return dynamic_cast<const TensorDataset*>(dataset_.get()) && !options().sampler &&
+  return dynamic_cast<const TensorDataset*>(dataset_.get()) && !has_sampler() &&
          num_batches({}) == 0;
 }
 
@@ -195,6 +292,14 @@ bool DatasetSource::only_gathers() const {
 State DatasetSource::describe() const {
   State facts = Source::describe();
   facts.set("the dataset's length", dataset_->size());
+  const BatchSampler* sampler = options().batch_sampler.get();
+  if (sampler) facts.set(std::string(loader_kind_key), static_cast<int>(LoaderKind::batch_sampler));
+  if (const auto* tokens = dynamic_cast<const TokenBatchSampler*>(sampler)) {
+    facts.set("max_samples", tokens->options().max_samples.value_or(0));
+    facts.set("max_tokens", tokens->options().max_tokens);
+    facts.set("multiple_of", tokens->options().multiple_of);
+    facts.set("shuffle", tokens->options().shuffle);
+  }
   return facts;
 }
 
@@ -203,7 +308,9 @@ std::array<std::pair<const char*, Stateful*>, 2> DatasetSource::stateful_parts()
   const auto stateful = [](const auto* part) {
     return const_cast<Stateful*>(dynamic_cast<const Stateful*>(part));
   };
-  return {{{"dataset", stateful(dataset_.get())}, {"sampler", stateful(options().sampler.get())}}};
+  Stateful* sampler = options().sampler ? stateful(options().sampler.get())
+                                        : stateful(options().batch_sampler.get());
+  return {{{"dataset", stateful(dataset_.get())}, {"sampler", sampler}}};
 }
 
 State DatasetSource::save() const {

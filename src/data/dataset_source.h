@@ -9,12 +9,20 @@
 
 namespace fulgur::detail {
 
+/// The dataset indices of a whole epoch.
+struct EpochOrder {
+  std::vector<int64_t> indices{};
+  std::vector<int64_t> batch_ends{};  ///< Of a batch sampler: where each batch ends in `indices`.
+};
+
 class DatasetSource final : public Source {
  public:
   DatasetSource(std::shared_ptr<const Dataset> dataset, DataLoaderOptions options);
 
   std::unique_ptr<Pass> open(const PassPlan& plan) const override;
   std::optional<int64_t> num_batches(const PassPlan& plan) const override;
+  std::optional<BatchRecipe> first_batch(const PassPlan& plan) const override;
+  std::vector<const DatasetSource*> datasets() const override { return {this}; }
   std::string explain_emptiness() const override;
   bool is_empty_for_good() const override;
   State describe() const override;
@@ -25,8 +33,7 @@ class DatasetSource final : public Source {
   int64_t size() const { return dataset_->size(); }
   /// Whether fetching only copies rows of tensors, and so has no effect that a user could see.
   bool only_gathers() const;
-  /// The dataset indices of the whole epoch.
-  std::vector<int64_t> order(const PassPlan& plan) const;
+  EpochOrder order(const PassPlan& plan) const;
   /// One batch, made as a pass makes it. `keys` are as in BatchRequest.
   Batch fetch(const PassPlan& plan, std::span<const int64_t> indices,
               std::span<const int64_t> keys = {}) const;

@@ -2,24 +2,32 @@
 
 #include <crc32c/crc32c.h>
 
+#include <algorithm>
 #include <array>
 
 #include "core/fail.h"
 #include "core/random.h"
 #include "core/tensors.h"
+#include "data/dataset_source.h"
 
 namespace fulgur::detail {
 
 uint64_t PassPlan::pass_seed() const {
   const uint64_t of_loader =
       derive_seed(derive_seed(seed, static_cast<uint64_t>(stage)), loader_idx);
-  return derive_seed(of_loader, repeat_first_epoch ? 0 : epoch);
+  return derive_seed(of_loader, pass_number());
 }
 
 Source::Source(DataLoaderOptions options) : options_(std::move(options)) {
   require_at_least("DataLoader", "batch_size", options_.batch_size, 1);
   require_at_least("DataLoader", "num_workers", options_.num_workers, 0);
   require_at_least("DataLoader", "prefetch_factor", options_.prefetch_factor, 1);
+}
+
+bool Source::has_sampler() const {
+  return std::ranges::any_of(datasets(), [](const DatasetSource* dataset) {
+    return dataset->options().sampler || dataset->options().batch_sampler;
+  });
 }
 
 State Source::describe() const {

@@ -45,7 +45,7 @@ class StreamPass final : public Pass {
         ended_(!plan.read_ahead.empty() && plan.read_ahead.get<bool>("ended")) {
     set_rank(stream_, plan.rank, plan.world_size);
     if (plan.batches_done == 0) stream_.begin_epoch(plan.epoch);
-    if (options_.num_workers > 0) {
+    if (options_.num_workers > 0 && plan.prefetches_stream) {
       prefetcher_.emplace([this](int64_t /*number*/) { return read(); }, 1,
                           options_.prefetch_factor);
     }
@@ -125,7 +125,7 @@ class StreamPass final : public Pass {
 StreamSource::StreamSource(std::shared_ptr<Stream> stream, DataLoaderOptions options)
     : Source(std::move(options)), stream_(std::move(stream)) {
   if (!stream_) fail("DataLoader: the stream is a null pointer");
-  if (this->options().shuffle || this->options().sampler) {
+  if (this->options().shuffle || this->options().sampler || this->options().batch_sampler) {
     fail("DataLoader: a stream has an order of its own, so it takes neither shuffle nor a sampler");
   }
   if (this->options().num_workers > 1) {

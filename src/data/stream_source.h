@@ -11,6 +11,7 @@ class StreamSource final : public Source {
 
   std::unique_ptr<Pass> open(const PassPlan& plan) const override;
   std::optional<int64_t> num_batches(const PassPlan& plan) const override;
+  bool reads_stream() const override { return true; }
   std::string explain_emptiness() const override;
   State save() const override;
   State load(const State& state, const PassPlan& plan) const override;

@@ -10,16 +10,19 @@ namespace fulgur::detail {
 namespace {
 
 int64_t dataset_length(const Source& source) {
-  const auto* dataset = dynamic_cast<const DatasetSource*>(&source);
-  return dataset ? dataset->size() : 0;
+  int64_t length = 0;
+  for (const DatasetSource* dataset : source.datasets()) length += dataset->size();
+  return length;
 }
 
 int64_t dataset_mark(const Source& source) {
-  const int64_t length = dataset_length(source);
-  const auto* dataset = dynamic_cast<const DatasetSource*>(&source);
-  if (length <= 0 || !dataset->only_gathers()) return length;
-  const int64_t samples = checksum_of(dataset->fetch({}, spread_indices(length))).value_or(0);
-  return static_cast<int64_t>(derive_seed(length, samples));
+  int64_t mark = dataset_length(source);
+  for (const DatasetSource* dataset : source.datasets()) {
+    if (dataset->size() <= 0 || !dataset->only_gathers()) continue;
+    const Batch samples = dataset->fetch({}, spread_indices(dataset->size()));
+    mark = static_cast<int64_t>(derive_seed(mark, checksum_of(samples).value_or(0)));
+  }
+  return mark;
 }
 
 }  // namespace

@@ -17,27 +17,33 @@ namespace {
 /// A larger part is not worth a copy in every epoch, so the hook finds it as the checkpoint has it.
 constexpr size_t max_bytes_of_part = size_t{16} << 20U;
 
-const DatasetSource* refillable_dataset(const Fit& fit) {
-  return fit.refillers.empty() ? nullptr
-                               : dynamic_cast<const DatasetSource*>(&source_of(fit.train));
+bool is_refillable(const Fit& fit) {
+  return !fit.refillers.empty() && !source_of(fit.train).datasets().empty();
 }
 
-/// Of the dataset's length and of samples from all over it; nothing if it cannot be read.
-std::optional<int64_t> fingerprint(const Fit& fit, const DatasetSource& dataset) {
+/// Of each dataset's length and of samples from all over it; nothing if one cannot be read.
+std::optional<int64_t> fingerprint(const Fit& fit) {
   const RandomStateGuard random(fit.run.compute.device);
   ThreadRandomState().generator().set_current_seed(0);
   try {
-    const int64_t size = dataset.size();
-    auto mixed = static_cast<uint64_t>(size);
-    for (const int64_t index : spread_indices(size)) {
-      // One at a time, since a collate function need not take any two samples together.
-      const Batch sample = dataset.fetch(training_plan(fit), {&index, 1});
-      mixed = derive_seed(mixed, checksum_of(sample).value_or(0));
+    uint64_t mixed = 0;
+    for (const DatasetSource* dataset : source_of(fit.train).datasets()) {
+      const int64_t size = dataset->size();
+      mixed += size;
+      for (const int64_t index : spread_indices(size)) {
+        // One at a time, since a collate function need not take any two samples together.
+        const Batch sample = dataset->fetch(training_plan(fit), {&index, 1});
+        mixed = derive_seed(mixed, checksum_of(sample).value_or(0));
+      }
     }
     return static_cast<int64_t>(mixed);
   } catch (const std::exception&) {
     return std::nullopt;
   }
+}
+
+std::string dataset_key(size_t index) {
+  return index == 0 ? "dataset" : fmt::format("dataset {}", index);
 }
 
 size_t bytes_in(const State& state) {
@@ -60,7 +66,8 @@ State copy_inputs(const Fit& fit, size_t max_bytes) {
   for (const auto& [name, tensor] : named_weights(run.module)) weights.set(name, tensor.detach());
   keep("weights", weights);
   keep("module", ModuleState::save(run.module));
-  keep("dataset", source_of(fit.train).save());
+  const std::vector<const DatasetSource*> datasets = source_of(fit.train).datasets();
+  for (size_t i = 0; i < datasets.size(); ++i) keep(dataset_key(i), datasets[i]->save());
   for (size_t i = 0; i < fit.refillers.size(); ++i) {
     if (auto* callback = dynamic_cast<Callback*>(fit.refillers[i]))
       keep(fmt::format("callback {}", i), state_of(*callback));
@@ -78,8 +85,11 @@ void load_inputs(Fit& fit, const State& copies) {
   copy_weights(run.module, weights);
   if (copies.contains("module"))
     ModuleState::rewind(run.module, copies.get<State>("module").clone());
-  if (copies.contains("dataset"))
-    source_of(fit.train).load(copies.get<State>("dataset").clone(), {});
+  const std::vector<const DatasetSource*> datasets = source_of(fit.train).datasets();
+  for (size_t i = 0; i < datasets.size(); ++i) {
+    if (copies.contains(dataset_key(i)))
+      datasets[i]->load(copies.get<State>(dataset_key(i)).clone(), {});
+  }
   for (size_t i = 0; i < fit.refillers.size(); ++i) {
     const std::string name = fmt::format("callback {}", i);
     if (auto* callback = dynamic_cast<Callback*>(fit.refillers[i]);
@@ -126,7 +136,7 @@ void refill(Fit& fit) {
 }  // namespace
 
 void note_epoch_start(Fit& fit) {
-  if (!refillable_dataset(fit)) return;
+  if (!is_refillable(fit)) return;
   try {
     fit.epoch_start = copy_inputs(fit, max_bytes_of_part);
   } catch (const std::exception&) {
@@ -136,20 +146,19 @@ void note_epoch_start(Fit& fit) {
 }
 
 State capture_epoch_data(const Fit& fit) {
-  const DatasetSource* dataset = refillable_dataset(fit);
   const auto found =
-      dataset && !fit.epoch_start.empty() ? fingerprint(fit, *dataset) : std::nullopt;
+      is_refillable(fit) && !fit.epoch_start.empty() ? fingerprint(fit) : std::nullopt;
   return found ? State{{"fingerprint", *found}, {"start", fit.epoch_start}} : State();
 }
 
 bool restore_epoch_data(Fit& fit, const State& saved) {
-  const DatasetSource* dataset = saved.empty() ? nullptr : refillable_dataset(fit);
-  if (dataset) fit.epoch_start = saved.get<State>("start");
+  const bool refillable = !saved.empty() && is_refillable(fit);
+  if (refillable) fit.epoch_start = saved.get<State>("start");
   const auto differs = [&] {
-    return dataset && fingerprint(fit, *dataset) != saved.get<int64_t>("fingerprint");
+    return refillable && fingerprint(fit) != saved.get<int64_t>("fingerprint");
   };
   // The hooks may exchange data, so either all ranks call them or none does.
-  if (!on_any_rank(fit.run.group(), differs()) || !dataset) return true;
+  if (!on_any_rank(fit.run.group(), differs()) || !refillable) return true;
   refill(fit);
   if (!differs()) return true;
   warn(

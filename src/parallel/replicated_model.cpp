@@ -4,7 +4,7 @@
 #include "checkpoint/weights.h"
 #include "core/fail.h"
 #include "core/tensors.h"
-#include "data/stream_source.h"
+#include "data/source.h"
 #include "distributed/broadcast_tensors.h"
 #include "parallel/collectives.h"
 #include "parallel/replicated.h"
@@ -111,7 +111,7 @@ std::optional<int64_t> ReplicatedStrategy::longest_pass(std::optional<int64_t> o
 
 void ReplicatedStrategy::check_first_batch(Stage stage, const Source& source,
                                            const std::optional<SizedBatch>& first) {
-  if (!source.options().shard || !dynamic_cast<const StreamSource*>(&source) ||
+  if (!source.options().shard || !source.reads_stream() ||
       !first_batches_checked_.insert(stage).second)
     return;
   const auto [low, high] = range_over_ranks(group_, first ? fingerprint(first->batch.leaves()) : 0);

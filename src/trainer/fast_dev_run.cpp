@@ -1,7 +1,6 @@
 #include "trainer/fast_dev_run.h"
 
 #include "core/fail.h"
-#include "data/stream_source.h"
 #include "verify/sandbox/sandbox.h"
 #include "verify/sandbox/trial_step.h"
 
@@ -27,7 +26,7 @@ class OneBatch final : public Stream {
 /// A stream would lose the batch that the rehearsal reads.
 bool can_be_read_twice(const Loaders& loaders) {
   for (size_t i = 0; i < loaders.size(); ++i) {
-    if (dynamic_cast<const StreamSource*>(&source_of(loaders[i]))) return false;
+    if (source_of(loaders[i]).reads_stream()) return false;
   }
   return true;
 }

@@ -4,7 +4,7 @@
 
 #include "core/fail.h"
 #include "core/random.h"
-#include "data/dataset_source.h"
+#include "data/combined_source.h"
 #include "trainer/fast_dev_run.h"
 #include "verify/run_checks.h"
 #include "verify/sandbox/source_state.h"
@@ -15,27 +15,24 @@ namespace {
 
 /// The batch that training will start with, if its dataset can give it yet.
 std::optional<TrialBatch> peek_first_batch(const Fit& fit) {
-  const auto* source = dynamic_cast<const DatasetSource*>(&source_of(fit.train));
-  if (!source) return std::nullopt;
+  const Source* source = &source_of(fit.train);
+  if (source->reads_stream()) return std::nullopt;
   const torch::Device device = fit.run.compute.device;
   const RandomStateGuard random(device);
   const PassPlan plan = training_plan(fit);
   try {
-    std::vector<int64_t> order;
-    read_aside(*source, plan, [&] { order = source->order(plan); });
-    if (order.empty()) return std::nullopt;
+    std::optional<BatchRecipe> recipe;
+    read_aside(*source, plan, [&] { recipe = source->first_batch(plan); });
+    if (!recipe) return std::nullopt;
     TrialBatch trial{.batch = {},
-                     .size = std::min(source->options().batch_size, std::ssize(order)),
-                     .epoch_size = std::ssize(order),
+                     .size = recipe->size,
+                     .epoch_size = recipe->positions,
                      .num_batches = source->num_batches(plan)};
     trial.collate = [=, &run = fit.run,
-                     order = std::move(order)](std::span<const int64_t> positions) {
+                     collate = std::move(recipe->collate)](std::span<const int64_t> positions) {
       const RandomStateGuard same_draws(device);
-      std::vector<int64_t> indices;
-      for (const int64_t position : positions) indices.push_back(order[position]);
-      const auto keys = source->options().sampler ? positions : std::span<const int64_t>();
       Batch batch;
-      read_aside(*source, plan, [&] { batch = source->fetch(plan, indices, keys); });
+      read_aside(*source, plan, [&] { batch = collate(positions); });
       return run.compute.place(batch);
     };
     std::vector<int64_t> first(trial.size);
@@ -88,7 +85,7 @@ void FitChecks::check_on(const TrialBatch& trial) {
     if (result.expectations) monitor_->expect(*std::move(result.expectations), result.report);
   }
   if (options.fast_dev_run == FastDevRun::before_fit)
-    rehearse(fit_, {.batch = trial.batch, .size = trial.size});
+    rehearse(fit_, {.batch = trial.batch, .size = std::max<int64_t>(trial.size, 1)});
 }
 
 void FitChecks::before_training() {
@@ -104,8 +101,11 @@ void FitChecks::before_training() {
     check_on(*trial);
   } else {
     fit_.before_first_batch = [this](const SizedBatch& drawn) {
-      check_on(
-          {.batch = drawn.batch, .size = drawn.size, .num_batches = fit_.run.progress.num_batches});
+      // No axis of a zipped batch has all its samples, so the checks must find the batch axis.
+      const auto* combined = dynamic_cast<const CombinedSource*>(&source_of(fit_.train));
+      check_on({.batch = drawn.batch,
+                .size = combined && combined->zips() ? 0 : drawn.size,
+                .num_batches = fit_.run.progress.num_batches});
     };
   }
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "fulgur/core/options.h"
+#include "fulgur/data/batch_sampler.h"
 #include "fulgur/data/collate.h"
 #include "fulgur/data/dataset.h"
 #include "fulgur/data/detail/torch_data.h"
@@ -24,6 +25,7 @@ namespace detail {
 class Pass;
 class Source;
 const Source& source_of(const DataLoader& loader);
+DataLoader loader_of(std::shared_ptr<const Source> source);
 
 /// Walks over one epoch, and is its own range.
 class BatchIterator {
@@ -44,6 +46,8 @@ class BatchIterator {
 
 struct DataLoaderOptions {
   FULGUR_OPTIONS;
+  /// Chooses whole batches, in place of batch_size, drop_last, sampler and shuffle.
+  std::shared_ptr<const BatchSampler> batch_sampler{};
   int64_t batch_size = 1;
   Collate collate{};  ///< Replaces default_collate and the whole-batch fetch.
   bool drop_last = false;
@@ -80,6 +84,9 @@ class DataLoader {
 
  private:
   friend const detail::Source& detail::source_of(const DataLoader& loader);
+  friend DataLoader detail::loader_of(std::shared_ptr<const detail::Source> source);
+
+  explicit DataLoader(std::shared_ptr<const detail::Source> source) : source_(std::move(source)) {}
 
   std::shared_ptr<const detail::Source> source_;
 };

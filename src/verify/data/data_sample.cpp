@@ -129,7 +129,7 @@ class SampleReader {
 
 /// Samplers may split one dataset between training and validation.
 std::vector<int64_t> sampled_indices(const DatasetSource& source, const PassPlan& plan) {
-  std::vector<int64_t> chosen = source.order(plan);
+  std::vector<int64_t> chosen = source.order(plan).indices;
   std::ranges::sort(chosen);
   chosen.erase(std::unique(chosen.begin(), chosen.end()), chosen.end());
   return chosen;
@@ -144,7 +144,7 @@ int64_t next_batch_size(const DatasetSource& source, int64_t read) {
 
 std::optional<DataSample> read_from(const DatasetSource& source, const PassPlan& plan,
                                     const DataRoles& roles) {
-  const bool has_sampler = source.options().sampler != nullptr;
+  const bool has_sampler = source.has_sampler();
   const std::vector<int64_t> chosen =
       has_sampler ? sampled_indices(source, plan) : std::vector<int64_t>();
   const int64_t population = has_sampler ? std::ssize(chosen) : source.size();

@@ -40,7 +40,7 @@ Findings judge_variety(const DataSample& training, const DataRoles& roles, const
 
 Findings judge_order(const DataSample& training, const DataRoles& roles, const Batch& batch,
                      const DataLoaderOptions& loader) {
-  if (training.labels.empty() || loader.sampler) return {};
+  if (training.labels.empty() || loader.sampler || loader.batch_sampler) return {};
   if (loader.shuffle) return {{Check::data_order, Verdict::passed}};
   std::map<int64_t, int64_t> label_by_index;
   for (int64_t i = 0; i < training.size(); ++i)

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "fulgur/core/options.h"
+#include "fulgur/data/sample.h"
+
+namespace fulgur {
+
+/// Chooses an epoch's batches, which may differ in size.
+class BatchSampler {
+ public:
+  virtual ~BatchSampler();
+  /// The dataset indices of each batch, for all ranks together. Equal arguments must give equal
+  /// results: draw from `random`.
+  virtual std::vector<std::vector<int64_t>> batches(int64_t dataset_size, Sample& random) const = 0;
+};
+
+struct TokenBatchSamplerOptions {
+  FULGUR_OPTIONS;
+  std::optional<int64_t> max_samples{};  ///< In one batch.
+  int64_t max_tokens = 0;   ///< Required: the most tokens in one batch, padding included.
+  int64_t multiple_of = 1;  ///< Rounds lengths up, as the same option of pad_collate does.
+  /// Batches samples of similar length together, and shuffles the batches in every epoch. If false,
+  /// the samples keep the dataset's order.
+  bool shuffle = false;
+};
+
+/// Fills each batch up to a budget of tokens. Every epoch has the same number of batches.
+class TokenBatchSampler final : public BatchSampler {
+ public:
+  /// `lengths` has the number of tokens in each sample of the dataset.
+  TokenBatchSampler(std::vector<int64_t> lengths, TokenBatchSamplerOptions options);
+
+  std::vector<std::vector<int64_t>> batches(int64_t dataset_size, Sample& random) const override;
+  const TokenBatchSamplerOptions& options() const { return options_; }
+
+ private:
+  std::vector<int64_t> lengths_;
+  TokenBatchSamplerOptions options_;
+};
+
+}  // namespace fulgur
