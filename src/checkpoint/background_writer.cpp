@@ -38,7 +38,7 @@ void write_all(const State& state, const std::vector<SaveRequest>& requests,
 State weights_only_part(const State& state) {
   State part;
   for (const char* section : {"weights", "module", "hparams", "progress", "callbacks", "data",
-                              "training_weights", "unregistered", "inventory"}) {
+                              "training_weights", "unregistered", "inventory", "base"}) {
     if (state.contains(section)) part.set(section, state.get<State>(section));
   }
   return part;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_checksums.h"
 #include "checkpoint/decode.h"
 #include "checkpoint/format.h"
 #include "core/fail.h"
@@ -94,7 +95,7 @@ CheckpointFile::CheckpointFile(const fs::path& path, bool verify)
     if (!metadata.contains("fulgur_format")) fail("it has no format version");
     version = metadata.at("fulgur_format");
   });
-  if (version != std::to_string(format_version)) {
+  if (version != "1" && version != std::to_string(format_version)) {
     fail(
         "\"{}\" is a checkpoint of format {}, and this Fulgur reads up to format {}; open it with "
         "a newer one",
@@ -114,6 +115,10 @@ CheckpointFile::CheckpointFile(const fs::path& path, bool verify)
 CheckpointFile::CheckpointFile(CheckpointFile&& other) noexcept = default;
 CheckpointFile& CheckpointFile::operator=(CheckpointFile&& other) noexcept = default;
 CheckpointFile::~CheckpointFile() = default;
+
+int64_t CheckpointFile::version() const {
+  return std::stoll(contents_->file.metadata().at("fulgur_format"));
+}
 
 fs::path CheckpointFile::run_folder() const {
   const auto& metadata = contents_->file.metadata();
@@ -152,6 +157,20 @@ StoredWeights CheckpointFile::weights() const {
     if (!contains("weights")) fail("it has no weights");
   });
   return tensors({"weights"});
+}
+
+BaseChecksums CheckpointFile::base() const {
+  const State section = read("base");
+  const std::vector<std::string> stored = keys("weights");
+  return guarded([&] {
+    BaseChecksums found;
+    for (const std::string& name : section.keys())
+      found.emplace(name, stored_checksum(section.get<std::string>(name)).checksum);
+    for (const std::string& name : stored) {
+      if (found.contains(name)) fail("it has {} both as a weight and as a base weight", name);
+    }
+    return found;
+  });
 }
 
 std::vector<std::string> CheckpointFile::keys(std::string_view section) const {

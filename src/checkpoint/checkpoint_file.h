@@ -30,6 +30,7 @@ class CheckpointFile {
   ~CheckpointFile();
 
   const std::filesystem::path& path() const { return path_; }
+  int64_t version() const;
   /// Where the run that wrote it had its folder, seen from where the file is now; or empty.
   std::filesystem::path run_folder() const;
 
@@ -40,6 +41,8 @@ class CheckpointFile {
   StoredWeights tensors(const std::vector<std::string>& path) const;
   /// The section "weights".
   StoredWeights weights() const;
+  /// The section "base": the weights that the file leaves out. Empty for a whole one.
+  BaseChecksums base() const;
   /// The names in a section, without reading its tensors.
   std::vector<std::string> keys(std::string_view section) const;
 

@@ -2,23 +2,30 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
+#include "checkpoint/base_checksums.h"
+#include "checkpoint/format.h"
 #include "checkpoint/prefixes.h"
 #include "checkpoint/python/write_torch_file.h"
 #include "checkpoint/weights_file.h"
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace fulgur::detail {
 
 namespace {
 
-void write_by_extension(const std::filesystem::path& path, const NamedWeights& weights) {
+void write_by_extension(const std::filesystem::path& path, const NamedWeights& weights,
+                        const BaseChecksums& base) {
   std::string extension = path.extension().string();
   for (char& letter : extension)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   const bool pickled = extension == ".pt" || extension == ".pth" || extension == ".bin";
   if (!pickled && extension != ".safetensors")
     fail("the name must end in .safetensors, or in .pt, .pth or .bin for torch.load");
+  if (pickled && !base.empty())
+    fail("a file of only the trainable weights must end in .safetensors, to record its base");
   for (const auto& [name, weight] : weights) {
     if (weight.is_meta()) fail("{} is on the meta device, and has no values", name);
   }
@@ -26,21 +33,65 @@ void write_by_extension(const std::filesystem::path& path, const NamedWeights& w
   if (path.has_parent_path()) make_folders(path.parent_path());
   FileReplacement file(path);
   const at::NoGradGuard no_grad;
-  (pickled ? write_torch_file : write_safetensors)(file, weights);
+  if (pickled) {
+    write_torch_file(file, weights);
+  } else if (base.empty()) {
+    write_safetensors(file, weights);
+  } else {
+    write_safetensors(file, weights, {{base_metadata_key, base_to_json(base)}});
+  }
   file.commit();
 }
 
 }  // namespace
 
-NamedWeights read_weights(const std::filesystem::path& path, const std::string& key) {
+NamedWeights read_weights(const std::filesystem::path& path, const std::string& key,
+                          BaseChecksums* base) {
   const WeightsFile file(path);
   const StateDict stored = file.state_dict(key);
   NamedWeights weights;
   file.guarded([&] {
-    for (const auto& [name, weight] : stored.weights) weights.emplace(name, read_weight(weight));
+    for (const auto& [name, weight] : stored.weights) {
+      if (weight.checksum.empty()) {
+        weights.emplace(name, read_weight(weight));
+      } else if (base) {
+        base->emplace(name, weight.checksum);
+      }
+    }
   });
   file.warn_of_other_weights(key, "export", "--key average");
   return weights;
+}
+
+NamedWeights read_base_weights(const std::filesystem::path& path, const BaseChecksums& base) {
+  std::set<c10::ScalarType> types;
+  for (const auto& entry : base) types.insert(stored_checksum(entry.second).type);
+  NamedWeights by_checksum;
+  for (const auto& [name, weight] : read_weights(path)) {
+    for (const c10::ScalarType type : types) {
+      const bool converts = weight.is_floating_point() && c10::isFloatingType(type);
+      if (!can_be_base(weight) || (!converts && weight.scalar_type() != type)) continue;
+      const torch::Tensor converted = weight.to(type);
+      by_checksum.emplace(weight_checksum(converted), converted);
+    }
+  }
+  NamedWeights found;
+  std::vector<std::string> absent;
+  for (const auto& [name, checksum] : base) {
+    const auto weight = by_checksum.find(checksum);
+    if (weight == by_checksum.end()) {
+      absent.push_back(name);
+    } else {
+      found.emplace(name, weight->second);
+    }
+  }
+  if (!absent.empty()) {
+    fail(
+        "\"{}\" has other base weights: it lacks the values of {} of {} tensors ({}); name the "
+        "file that the run began from",
+        path.string(), absent.size(), base.size(), join_names(absent, 4));
+  }
+  return found;
 }
 
 NamedWeights rename_weights(const NamedWeights& weights, const Prefixes& prefixes) {
@@ -59,12 +110,13 @@ NamedWeights rename_weights(const NamedWeights& weights, const Prefixes& prefixe
        old_names.at(*taken), *taken);
 }
 
-void write_weights(const std::filesystem::path& path, const NamedWeights& weights) {
+void write_weights(const std::filesystem::path& path, const NamedWeights& weights,
+                   const BaseChecksums& base) {
   const auto refuse = [&](std::string_view reason) {
     fail("cannot save weights to \"{}\": {}", path.string(), reason);
   };
   try {
-    write_by_extension(path, weights);
+    write_by_extension(path, weights, base);
   } catch (const c10::Error& error) {
     refuse(error.what_without_backtrace());
   } catch (const std::exception& error) {

@@ -14,13 +14,23 @@ using NamedWeights = std::map<std::string, torch::Tensor>;
 /// From what a name starts with to what it should start with, as in LoadOptions::prefixes.
 using Prefixes = std::map<std::string, std::string>;
 
-/// The weights in any file that load_weights takes; `key` is as in LoadOptions.
-NamedWeights read_weights(const std::filesystem::path& path, const std::string& key = {});
+/// For each base weight that a file leaves out, by name, a text such as `F32[8,4] 1a2b3c4d`.
+using BaseChecksums = std::map<std::string, std::string>;
+
+/// The weights in any file that load_weights takes; `key` is as in LoadOptions. `base` gets the
+/// checksums of those that the file leaves out.
+NamedWeights read_weights(const std::filesystem::path& path, const std::string& key = {},
+                          BaseChecksums* base = nullptr);
+
+/// Those base weights, taken from another file. Their names there do not matter.
+NamedWeights read_base_weights(const std::filesystem::path& path, const BaseChecksums& base);
 
 /// Replaces each name's longest prefix; other names stay. An error if two would get one name.
 NamedWeights rename_weights(const NamedWeights& weights, const Prefixes& prefixes);
 
-/// Writes durably, as .safetensors or, for .pt, .pth and .bin, as torch.save does.
-void write_weights(const std::filesystem::path& path, const NamedWeights& weights);
+/// Writes durably, as .safetensors or, for .pt, .pth and .bin, as torch.save does. Only the
+/// first can record `base`.
+void write_weights(const std::filesystem::path& path, const NamedWeights& weights,
+                   const BaseChecksums& base = {});
 
 }  // namespace fulgur::detail

@@ -13,7 +13,8 @@ namespace fulgur::detail {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr int64_t format_version = 1;
+/// The newest. Only a file that leaves out its base weights is written in it; all others are in 1.
+constexpr int64_t format_version = 2;
 
 /// Every header starts with this, and the checksum's digits follow. That holds for all versions,
 /// so that a newer file can be told from a damaged one.
@@ -27,6 +28,9 @@ constexpr size_t most_dimensions = 64;
 
 /// What names of tensors start with, unless they are the module's weights.
 constexpr std::string_view state_prefix = "fulgur/";
+
+/// In the metadata of a plain safetensors file, what the section "base" is in a checkpoint.
+constexpr const char* base_metadata_key = "fulgur_base";
 
 std::optional<std::string_view> dtype_name(c10::ScalarType type);
 std::optional<c10::ScalarType> dtype_named(std::string_view name);

@@ -2,17 +2,20 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 
 #include "checkpoint/prefixes.h"
 #include "core/fail.h"
+#include "core/name_pattern.h"
 
 namespace fulgur::detail {
 
 namespace {
 
 bool hold_the_same(const StoredWeight& first, const StoredWeight& second) {
+  if (!first.checksum.empty() || !second.checksum.empty()) return first.checksum == second.checksum;
   if (first.type != second.type || first.shape != second.shape) return false;
   const torch::Tensor a = read_weight(first);
   const torch::Tensor b = read_weight(second);
@@ -60,6 +63,30 @@ LoadPlan::LoadPlan(const NamedWeights& weights, const StoredWeights& in_file,
   });
 }
 
+std::vector<std::string> drop_ignored(NamedWeights& weights, StoredWeights& in_file,
+                                      const LoadOptions& options) {
+  if (options.ignore.empty()) return {};
+  std::set<std::string> used;
+  const auto is_ignored = [&](const std::string& name) {
+    bool ignored = false;
+    for (const std::string& pattern : options.ignore) {
+      if (!matches_name(pattern, name)) continue;
+      used.insert(pattern);
+      ignored = true;
+    }
+    return ignored;
+  };
+  std::erase_if(in_file, [&](const auto& entry) {
+    const std::string renamed = map_names({entry.first}, options.prefixes).begin()->first;
+    // A tensor that has a place in the module goes by its name there.
+    return is_ignored(renamed) || (!weights.contains(renamed) && is_ignored(entry.first));
+  });
+  std::erase_if(weights, [&](const auto& entry) { return is_ignored(entry.first); });
+  std::vector<std::string> unused = options.ignore;
+  std::erase_if(unused, [&](const std::string& pattern) { return used.contains(pattern); });
+  return unused;
+}
+
 Prefixes improve_prefixes(const NamedWeights& weights, const StoredWeights& in_file,
                           Prefixes prefixes) {
   constexpr int most_added = 3;
@@ -94,7 +121,7 @@ void verify_plan(const LoadPlan& plan, const NamedWeights& weights) {
         !hold_the_same(plan.renamed.at(first->second), stored)) {
       fail(
           "the model ties {0} to {1}, but they differ in the file; untie them, or leave one out "
-          "with {{.prefixes = {{{{\"{1}\", \"unused\"}}}}, .strict = false}}",
+          "with {{.ignore = {{\"{1}\"}}}}",
           first->second, name);
     }
   }

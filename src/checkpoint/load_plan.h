@@ -16,6 +16,10 @@ struct LoadPlan {
   LoadReport report;
 };
 
+/// Takes what `options.ignore` names out of both, and returns the patterns that matched nothing.
+std::vector<std::string> drop_ignored(NamedWeights& weights, StoredWeights& in_file,
+                                      const LoadOptions& options);
+
 /// The prefixes, with a few added if more weights match then.
 Prefixes improve_prefixes(const NamedWeights& weights, const StoredWeights& in_file,
                           Prefixes prefixes);

@@ -4,10 +4,12 @@
 #include <optional>
 #include <ostream>
 
+#include "checkpoint/base_checksums.h"
 #include "checkpoint/load_plan.h"
 #include "checkpoint/prefixes.h"
 #include "checkpoint/weights_file.h"
 #include "core/fail.h"
+#include "core/name_pattern.h"
 #include "core/text.h"
 
 namespace fulgur {
@@ -58,7 +60,9 @@ void judge_mismatch(const LoadPlan& plan, const NamedWeights& weights, const Sta
     advice += fmt::format("\n{} of the model's {} tensors match with {{{}, .strict = false}}",
                           better.matching.size(), weights.size(), as_option(prefixes));
   } else if (options.strict) {
-    advice += "\nTo load what matches, call load_weights with {.strict = false}";
+    advice +=
+        "\nTo load what matches, call load_weights with {.strict = false}, or list the names to "
+        "leave out in .ignore";
   }
 
   if (options.strict) {
@@ -95,24 +99,57 @@ std::ostream& operator<<(std::ostream& stream, const LoadReport& report) {
 LoadReport load_weights(torch::nn::Module& module, const std::filesystem::path& path,
                         LoadOptions options) {
   const detail::WeightsFile file(path);
-  const detail::StateDict in_file = file.state_dict(options.key);
-  const detail::NamedWeights weights = detail::named_weights(module);
+  detail::StateDict in_file = file.state_dict(options.key);
+  detail::NamedWeights weights = detail::named_weights(module);
+  std::vector<std::string> unused_patterns;
   std::optional<detail::LoadPlan> plan;
   file.guarded([&] {
     detail::refuse_keys_as_prefixes(in_file, options.prefixes);
+    unused_patterns = detail::drop_ignored(weights, in_file.weights, options);
     plan.emplace(weights, in_file.weights, options.prefixes);
   });
+  for (const std::string& pattern : unused_patterns)
+    detail::warn("load_weights: {:?} in .ignore matches nothing in the file or the model", pattern);
   if (!plan->report.ok()) detail::judge_mismatch(*plan, weights, in_file, options, file.path());
-  file.guarded([&] {
-    verify_plan(*plan, weights);
-    copy_weights(module, plan->renamed);
-  });
+  file.guarded([&] { verify_plan(*plan, weights); });
+  if (options.check_base) {
+    if (const auto different = other_base_weights(weights, plan->renamed); !different.empty()) {
+      fail_other_base(file.path(), plan->renamed, different,
+                      ". To load it onto these anyway, pass {.check_base = false}");
+    }
+  }
+  file.guarded([&] { copy_weights(module, plan->renamed); });
   file.warn_of_other_weights(options.key, "load_weights", R"({.key = "average"})");
   return plan->report;
 }
 
 void save_weights(const torch::nn::Module& module, const std::filesystem::path& path) {
   detail::write_weights(path, detail::named_weights(module));
+}
+
+void save_weights(const torch::nn::Module& module, const std::filesystem::path& path,
+                  const SaveOptions& options) {
+  if (!options.trainable_only) {
+    if (!options.frozen.empty()) detail::fail("save_weights: .frozen needs .trainable_only = true");
+    return save_weights(module, path);
+  }
+  detail::NamedWeights weights = detail::named_weights(module);
+  for (const std::string& pattern : options.frozen) {
+    const auto matches = [&](const auto& entry) {
+      return detail::matches_name(pattern, entry.first);
+    };
+    if (std::ranges::none_of(weights, matches))
+      detail::fail("save_weights: {:?} in .frozen matches no parameter or buffer", pattern);
+  }
+  const detail::BaseChecksums base = detail::frozen_base(module, options.frozen);
+  if (base.empty()) {
+    detail::warn(
+        "save_weights: no parameter is frozen, so \"{}\" gets all weights. A Freeze callback "
+        "unfreezes its parameters when fit ends; name them in .frozen",
+        path.string());
+  }
+  std::erase_if(weights, [&](const auto& entry) { return base.contains(entry.first); });
+  detail::write_weights(path, weights, base);
 }
 
 State read_hyperparameters(const std::filesystem::path& path) {

@@ -128,12 +128,14 @@ void SafetensorsFile::read_into(const Entry& entry, const torch::Tensor& target)
   }
 }
 
-void write_safetensors(FileReplacement& file, const NamedWeights& weights) {
+void write_safetensors(FileReplacement& file, const NamedWeights& weights,
+                       const std::map<std::string, std::string>& metadata) {
   std::vector<std::pair<std::string, torch::Tensor>> ordered(weights.begin(), weights.end());
   // Wide elements first, so that every tensor is aligned for readers that map the file.
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const auto& entry) { return entry.second.element_size(); });
   json header = {{"__metadata__", {{"format", "pt"}}}};
+  for (const auto& [key, value] : metadata) header["__metadata__"][key] = value;
   for (uint64_t offset = 0; const auto& [name, weight] : ordered) {
     const c10::ScalarType type = weight.scalar_type();
     const auto dtype = type == c10::kComplexFloat ? complex_dtype : dtype_name(type);

@@ -51,6 +51,7 @@ class SafetensorsFile {
 };
 
 /// Writes a plain file, in which each name has its own copy of a tied weight.
-void write_safetensors(FileReplacement& file, const NamedWeights& weights);
+void write_safetensors(FileReplacement& file, const NamedWeights& weights,
+                       const std::map<std::string, std::string>& metadata = {});
 
 }  // namespace fulgur::detail

@@ -26,6 +26,8 @@ struct StoredWeight {
   bool optional = false;
   /// The module's weight takes its shape, since training changes that.
   bool resizes = false;
+  /// If set, it is a base weight: the file has only this checksum, and copy_to does nothing.
+  std::string checksum{};
 };
 
 using StoredWeights = std::map<std::string, StoredWeight>;

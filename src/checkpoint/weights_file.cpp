@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_checksums.h"
 #include "checkpoint/format.h"
 #include "checkpoint/python/hyperparameters.h"
 #include "checkpoint/weight_sets.h"
+#include "checkpoint/weights_folder.h"
 #include "core/fail.h"
 
 namespace fulgur::detail {
@@ -28,8 +30,8 @@ std::string_view known_mistake(std::string_view start) {
   if (start.starts_with("\x1F\x8B\x08")) return "it is compressed with gzip; unpack it first";
   if (start.starts_with("././@PaxHeader"))
     return "it may be from PyTorch 0.1; load it in Python, and save it again";
-  if (start.starts_with('{') && start.find("\"metadata\"") != std::string_view::npos)
-    return "it is an index of shards; load each shard with {.strict = false}";
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
+    return "it is text in UTF-16; an index of shards must be saved as UTF-8";
   if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
     return "it looks like a plain pickle; in Python, use torch.save(model.state_dict(), path)";
   return {};
@@ -66,13 +68,24 @@ StoredWeights safetensors_weights(const SafetensorsFile& file) {
     alias.optional = true;
     weights.emplace(dropped, std::move(alias));
   }
+  if (const auto base = file.metadata().find(base_metadata_key); base != file.metadata().end())
+    add_base(weights, base_from_json(base->second));
   return weights;
+}
+
+std::filesystem::path file_meant_by(const std::filesystem::path& path) {
+  if (path.empty()) fail("cannot load weights: the path is empty");
+  std::error_code unknown;
+  return std::filesystem::is_directory(path, unknown) ? weights_in_folder(path) : path;
 }
 
 }  // namespace
 
 WeightsFile::WeightsFile(const std::filesystem::path& path)
-    : path_(std::filesystem::absolute(path.empty() ? "." : path).lexically_normal()) {
+    : WeightsFile(file_meant_by(path), /*is_shard=*/false) {}
+
+WeightsFile::WeightsFile(const std::filesystem::path& path, bool is_shard)
+    : path_(std::filesystem::absolute(path).lexically_normal()) {
   std::error_code unknown;
   if (std::filesystem::exists(path, unknown) && !std::filesystem::is_regular_file(path, unknown)) {
     fail("\"{}\" is not a file; name the weights themselves, such as checkpoints/last.ckpt",
@@ -80,6 +93,10 @@ WeightsFile::WeightsFile(const std::filesystem::path& path)
   }
   File file(path, O_RDONLY);
   const std::string start = first_bytes(file);
+  if (!is_shard && starts_like_json(start)) {
+    guarded([&] { open_shards(file); });
+    return;
+  }
   if (start.find(header_start) != sizeof(uint64_t)) {
     guarded([&] {
       if (TorchFile::starts(start)) {
@@ -93,6 +110,39 @@ WeightsFile::WeightsFile(const std::filesystem::path& path)
     safetensors_.reset();
   }
   checkpoint_ = std::make_unique<CheckpointFile>(path);
+}
+
+void WeightsFile::open_shards(const File& index) {
+  index_ = read_shard_index(index);
+  for (const auto& entry : index_) {
+    const std::filesystem::path shard = index.path().parent_path() / entry.first;
+    if (std::error_code unknown; !std::filesystem::exists(shard, unknown)) {
+      fail("its shard {:?} is missing; download or copy all {} shards into its folder", entry.first,
+           index_.size());
+    }
+    shards_.push_back(WeightsFile(shard, /*is_shard=*/true));
+  }
+}
+
+StoredWeights WeightsFile::sharded_weights() const {
+  StoredWeights listed;
+  StoredWeights unlisted;
+  for (auto shard = shards_.begin(); const auto& [file_name, names] : index_) {
+    StoredWeights held = (shard++)->state_dict("").weights;
+    for (const std::string& name : names) {
+      if (!held.contains(name)) {
+        fail(
+            "it lists {:?} in the shard {:?}, which has no such tensor; get the index and the "
+            "shards from one version of the model",
+            name, file_name);
+      }
+      listed.insert(held.extract(name));
+    }
+    unlisted.merge(held);
+  }
+  // The loaders in Python take these too.
+  listed.merge(unlisted);
+  return listed;
 }
 
 void WeightsFile::guarded(const std::function<void()>& work) const {
@@ -110,7 +160,7 @@ StateDict WeightsFile::state_dict(const std::string& key) const {
   guarded([&] {
     if (torch_) {
       found = find_state_dict(*torch_, key);
-    } else if (safetensors_ && !key.empty()) {
+    } else if (!checkpoint_ && !key.empty()) {
       fail(
           "only files of torch.save and checkpoints have keys such as {:?}; choose weights with "
           "prefixes",
@@ -119,9 +169,12 @@ StateDict WeightsFile::state_dict(const std::string& key) const {
   });
   if (checkpoint_) {
     const WeightSets sets(*checkpoint_);
+    const BaseChecksums base = checkpoint_->base();
     guarded([&] { found.weights = sets.under(key); });
+    add_base(found.weights, base);
   }
-  if (safetensors_) found.weights = safetensors_weights(*safetensors_);
+  if (safetensors_) guarded([&] { found.weights = safetensors_weights(*safetensors_); });
+  if (!shards_.empty()) guarded([&] { found.weights = sharded_weights(); });
   return found;
 }
 

@@ -25,11 +25,11 @@ constexpr size_t piece_bytes = size_t{1} << 20U;
 
 /// The length and the header, with zeros for the checksum.
 std::string make_header(const std::string& state, const NamedTensors& tensors,
-                        const std::string& run_folder) {
+                        const std::string& run_folder, int64_t version) {
   using nlohmann::json;
   std::string header = fmt::format(
       R"({}{:0{}}","format":"pt","fulgur_format":"{}","run_folder":{},"state":{}}})", header_start,
-      0, checksum_digits, format_version, json(escape_text(run_folder)).dump(), json(state).dump());
+      0, checksum_digits, version, json(escape_text(run_folder)).dump(), json(state).dump());
   for (uint64_t offset = 0; const auto& [name, tensor] : tensors) {
     header += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                           json(name).dump(), *dtype_name(tensor.scalar_type()),
@@ -70,8 +70,8 @@ void write_file(const fs::path& path, const fs::path& folder, const State& state
     }
   };
 
-  serialize(state, run_folder.empty() ? "" : run_folder.lexically_relative(folder).string(),
-            append);
+  serialize(state, run_folder.empty() ? "" : run_folder.lexically_relative(folder).string(), append,
+            state.contains("base") ? format_version : 1);
   file.write(small_pieces);
   file.write_at(sizeof(uint64_t) + header_start.size(),
                 fmt::format("{:0{}x}", checksum, checksum_digits));
@@ -81,13 +81,13 @@ void write_file(const fs::path& path, const fs::path& folder, const State& state
 }  // namespace
 
 void serialize(const State& state, const std::string& run_folder,
-               const std::function<void(std::string_view)>& append) {
+               const std::function<void(std::string_view)>& append, int64_t version) {
   const EncodedState encoded = encode(state);
   NamedTensors tensors(encoded.tensors.begin(), encoded.tensors.end());
   // Wide elements first, so that every tensor is aligned for readers that map the file.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const auto& entry) { return entry.second.element_size(); });
-  append(make_header(encoded.json, tensors, run_folder));
+  append(make_header(encoded.json, tensors, run_folder, version));
   for (const auto& entry : tensors) {
     const torch::Tensor plain = entry.second.detach().cpu().resolve_neg().contiguous();
     append({static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});

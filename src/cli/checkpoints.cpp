@@ -1,9 +1,6 @@
 #include "cli/checkpoints.h"
 
-#include "core/fail.h"
-#include "core/run_folder.h"
 #include "metrics/metric_store.h"
-#include "trainer/find_checkpoint.h"
 
 namespace fulgur::detail {
 
@@ -23,33 +20,6 @@ State monitoring_state(const CheckpointFile& file) {
 }
 
 }  // namespace
-
-std::vector<fs::path> runs_in(const fs::path& folder) {
-  const fs::path whole = (fs::absolute(folder) / "").lexically_normal().parent_path();
-  std::vector<fs::path> runs =
-      RunFolder(whole.filename() == "fulgur_logs" ? whole.parent_path() : whole).existing();
-  return runs.empty() ? std::vector{folder} : runs;
-}
-
-std::optional<CheckpointFile> pick_checkpoint(const std::vector<fs::path>& runs, Pick pick) {
-  for (const fs::path& run : runs) {
-    std::error_code unknown;
-    const fs::path folder =
-        fs::is_directory(run / "checkpoints", unknown) ? run / "checkpoints" : run;
-    if (auto file = pick == Pick::best ? best_checkpoint_in(folder) : last_checkpoint_in(folder))
-      return file;
-  }
-  return std::nullopt;
-}
-
-CheckpointFile checkpoint_at(const fs::path& path, Pick pick) {
-  if (std::error_code unknown; !fs::is_directory(path, unknown)) return CheckpointFile(path);
-  auto file = pick_checkpoint(runs_in(path), pick);
-  if (!file) file = pick_checkpoint(runs_in(path), Pick::last);
-  if (!file)
-    fail("there is no checkpoint in \"{}\"; name a run's folder, or a file", path.string());
-  return std::move(*file);
-}
 
 CheckpointFile named_checkpoint(const fs::path& name) {
   if ((name != "best" && name != "last") || fs::exists(name))

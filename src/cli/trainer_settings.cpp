@@ -138,7 +138,9 @@ Settings output_settings(TrainerOptions& options) {
           simple("enable_logging", options.enable_logging, "Write metrics.csv and curves.svg"),
           simple("enable_model_summary", options.enable_model_summary, "Show the model's layers"),
           simple("enable_progress_bar", options.enable_progress_bar, "Show progress"),
-          simple("log_every_n_steps", options.log_every_n_steps, "Steps between logged rows", 1)};
+          simple("log_every_n_steps", options.log_every_n_steps, "Steps between logged rows", 1),
+          simple("save_trainable_only", options.save_trainable_only,
+                 "Leave unchanged frozen weights out of checkpoints")};
 }
 
 Settings debugging_settings(TrainerOptions& options) {

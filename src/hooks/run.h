@@ -22,6 +22,7 @@
 
 namespace fulgur::detail {
 
+class BaseWeights;
 class Executor;
 class StepObserver;
 
@@ -37,6 +38,7 @@ struct RunFiles {
   RunFolder folder;
   std::optional<Origin> origin{};
   BackgroundWriter writer{};
+  BaseWeights* base = nullptr;       ///< Set if checkpoints hold only the trainable weights.
   std::set<std::string> warnings{};  ///< Given so far, of what checkpoints cannot hold.
   /// The options that configure_optimizers set when the run first began.
   State optimizer_settings{};

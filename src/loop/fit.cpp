@@ -2,8 +2,8 @@
 
 #include <bit>
 
+#include "checkpoint/base_weights.h"
 #include "core/fail.h"
-#include "data/dataset_source.h"
 #include "hooks/module_state.h"
 #include "hooks/notify.h"
 #include "hooks/step_observer.h"
@@ -49,6 +49,7 @@ void train_batch(Fit& fit, const SizedBatch& drawn, bool closes_window) {
   const auto samples = static_cast<double>(batch.size);
 
   notify(run, &Hooks::on_train_batch_start, {run, batch});
+  if (run.files.base) run.files.base->drop_trainable();
   run.metrics.store().weigh(samples);
   const auto step = [&] {
     fit.step->run(batch, closes_window ? &status : nullptr, fit.batch_outputs);
@@ -112,7 +113,7 @@ void open_pass(Fit& fit) {
   fit.step->begin_pass();
   if (fit.settings.accumulate_batches == 1) return;
   // A stream may end before its limit, and a dataset's last round may leave a rank out.
-  const bool is_dataset = dynamic_cast<const DatasetSource*>(&source_of(fit.train)) != nullptr;
+  const bool is_dataset = !source_of(fit.train).reads_stream();
   fit.common_batches =
       least_over_ranks(run.group(), is_dataset ? run.progress.num_batches.value_or(1) - 1 : 0);
 }
@@ -302,6 +303,7 @@ StopReason stop(Fit& fit, StopReason reason) {
       reason != StopReason::signal && reason != StopReason::cancelled &&
       run.stop.minimums_reached(run.progress.cursor.epoch, run.progress.global_step);
   notify(run, &Hooks::on_before_stop, {run, reason});
+  verify_base_weights(run);
   save_if_requested(fit);
   if (fit.at_last_safe_point) fit.at_last_safe_point();
   fit.pass.reset();

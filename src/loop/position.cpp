@@ -19,18 +19,20 @@ constexpr std::array<std::string_view, 4> next_names = {"begin_epoch", "train", 
 
 State capture_progress(const Run& run) {
   const Cursor& cursor = run.progress.cursor;
-  return {{"epoch", cursor.epoch},
-          {"global_step", run.progress.global_step.load()},
-          {"next", next_names.at(static_cast<size_t>(cursor.next))},
-          {"batches", cursor.batches},
-          {"samples", cursor.samples},
-          {"window_batches", cursor.window_batches},
-          {"out_of_batches", cursor.out_of_batches},
-          {"validated_at", cursor.validated_at},
-          {"seed", run.progress.seed},
-          {"fit_index", run.progress.fit_index},
-          {"wrapped_up", run.progress.wrapped_up},
-          {"seconds", run.stop.limits.max_time ? run.stop.timer.total().count() : 0.0}};
+  State progress{{"epoch", cursor.epoch},
+                 {"global_step", run.progress.global_step.load()},
+                 {"next", next_names.at(static_cast<size_t>(cursor.next))},
+                 {"batches", cursor.batches},
+                 {"samples", cursor.samples},
+                 {"window_batches", cursor.window_batches},
+                 {"out_of_batches", cursor.out_of_batches},
+                 {"validated_at", cursor.validated_at},
+                 {"seed", run.progress.seed},
+                 {"fit_index", run.progress.fit_index},
+                 {"wrapped_up", run.progress.wrapped_up},
+                 {"seconds", run.stop.limits.max_time ? run.stop.timer.total().count() : 0.0}};
+  if (run.files.base) progress.set("trainable_only", true);
+  return progress;
 }
 
 void restore_progress(Run& run, const State& progress) {

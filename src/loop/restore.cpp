@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_weights.h"
+#include "checkpoint/trainable_part.h"
 #include "checkpoint/weight_sets.h"
 #include "core/fail.h"
 #include "core/state_tensors.h"
@@ -21,13 +23,31 @@ namespace {
 /// The things that keep a resumed run from being exact.
 using Changes = std::vector<std::string>;
 
-void restore_model(Run& run, const CheckpointFile& file, const std::function<void()>& the_rest) {
+/// The values of the weights that the file leaves out.
+NamedWeights base_values(const Run& run, const CheckpointFile& file, const StoredWeights& stored) {
+  const NamedWeights present = named_weights(run.module);
+  NamedWeights values;
+  for (const auto& entry : file.base()) {
+    const StoredWeight& weight = stored.at(entry.first);
+    values[entry.first] = weight.checksum.empty() ? read_weight(weight) : present.at(entry.first);
+  }
+  return values;
+}
+
+void restore_model(Run& run, const CheckpointFile& file,
+                   const std::function<void(const NamedWeights& base)>& the_rest) {
   const StoredWeights weights = weights_to_restore(run, file);
   const State progress = file.read("progress");
   run.progress.cursor.epoch = progress.get<int64_t>("epoch");
   run.progress.global_step = progress.get<int64_t>("global_step");
-  the_rest();
+  the_rest(base_values(run, file, weights));
+
+  // Without the option, the saved run's base is whatever its file does not change in the module.
+  BaseWeights* base = run.files.base;
+  const bool knows_base = progress.contains("trainable_only");
+  if (base && knows_base) base->keep_originals(run.module, weights);
   copy_weights(run.module, weights);
+  if (base && knows_base) base->adopt(run.module, file.base());
   restore_unregistered(run, file);
 }
 
@@ -35,7 +55,13 @@ void restore_model(Run& run, const CheckpointFile& file, const std::function<voi
 void compare_setup(const CheckpointFile& file, const State& now, Changes& changes) {
   const State saved = file.read("setup");
   const State at_start = file.read("setup_at_start");
+  const auto kind_in = [](const State& setup) {
+    return setup.contains(loader_kind_key) ? setup.get<int64_t>(loader_kind_key) : 0;
+  };
+  if (kind_in(saved) != kind_in(now))
+    changes.emplace_back("the training loader has another kind of batch sampler or combination");
   for (const std::string& name : now.keys()) {
+    if (name == loader_kind_key) continue;
     const auto value = now.get<int64_t>(name);
     if (!saved.contains(name) || saved.get<int64_t>(name) == value) continue;
     if (at_start.contains(name) && at_start.get<int64_t>(name) == value) continue;
@@ -132,8 +158,9 @@ State saved_data_state(const Run& run, const CheckpointFile& file) {
 }
 
 void restore(Run& run, const CheckpointFile& file) {
-  restore_model(run, file, [&] {
-    restore_hooks(run, {{"module", file.read("module")}, {"callbacks", file.read("callbacks")}});
+  restore_model(run, file, [&](const NamedWeights& base) {
+    restore_hooks(run, {{"module", file.read("module")},
+                        {"callbacks", with_base_averages(file.read("callbacks"), base)}});
   });
 }
 
@@ -146,7 +173,7 @@ void restore(Fit& fit, const CheckpointFile& file) {
         file.path().string());
   }
   Changes changes;
-  restore_model(run, file, [&] {
+  restore_model(run, file, [&](const NamedWeights& base) {
     restore_progress(run, file.read("progress"));
     const State optimizers = file.read("optimizers");
     restore_hyperparameters(run, file, optimizers);
@@ -157,7 +184,7 @@ void restore(Fit& fit, const CheckpointFile& file) {
     const State loggers = file.read("loggers");
     load_states(loggers_of(run), loggers);
     compare_loggers(run, loggers, changes);
-    const State callbacks = own_section(file, own, "callbacks");
+    const State callbacks = with_base_averages(own_section(file, own, "callbacks"), base);
     restore_hooks(run, {{"module", own_section(file, own, "module")}, {"callbacks", callbacks}});
     compare_callbacks(run, callbacks, changes);
     check_training_weights(file, callbacks, changes);

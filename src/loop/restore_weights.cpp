@@ -1,5 +1,7 @@
 #include "loop/restore_weights.h"
 
+#include "checkpoint/base_checksums.h"
+#include "checkpoint/base_weights.h"
 #include "checkpoint/weight_sets.h"
 #include "core/fail.h"
 #include "core/state_tensors.h"
@@ -83,7 +85,7 @@ StoredWeights take_late_weights(const Run& run, const State& inventory, StoredWe
   const NamedWeights present = named_weights(run.module);
   StoredWeights late;
   for (const std::string& name : names_under(inventory, "late")) {
-    if (!stored.contains(name)) continue;
+    if (!stored.contains(name) || !stored.at(name).checksum.empty()) continue;
     stored.at(name).resizes = true;
     if (present.contains(name)) continue;
     late[name] = stored_weight(read_weight(stored.extract(name).mapped()));
@@ -92,14 +94,37 @@ StoredWeights take_late_weights(const Run& run, const State& inventory, StoredWe
   return late;
 }
 
+/// Puts back the base weights that this Trainer has trained or loaded since; any other difference
+/// is an error.
+void require_base(const Run& run, const CheckpointFile& file, StoredWeights& stored) {
+  NamedWeights originals;
+  std::vector<std::string> different;
+  for (const std::string& name : other_base_weights(named_weights(run.module), stored)) {
+    const torch::Tensor original = run.files.base ? run.files.base->original(name) : at::Tensor();
+    if (has_checksum(original, stored.at(name).checksum)) {
+      originals.emplace(name, original);
+    } else {
+      different.push_back(name);
+    }
+  }
+  if (!different.empty()) fail_other_base(file.path(), stored, different);
+  for (const auto& [name, original] : originals) {
+    const bool resizes = stored.at(name).resizes;
+    stored[name] = stored_weight(original);
+    stored[name].resizes = resizes;
+  }
+}
+
 }  // namespace
 
 StoredWeights weights_to_restore(Run& run, const CheckpointFile& file) {
   StoredWeights stored = choose_weights(run, file);
   const State inventory = file.read("inventory");
+  add_base(stored, file.base());
   allow_later_changes(run, stored);
   StoredWeights late = take_late_weights(run, inventory, stored);
   match_weights(run.module, stored, file.path(), /*strict=*/true);
+  require_base(run, file, stored);
   run.inventory.inherit(inventory);
   if (late.empty()) return stored;
   if (run.entry != Stage::fit) {

@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "checkpoint/base_weights.h"
 #include "checkpoint/bytes.h"
+#include "checkpoint/trainable_part.h"
 #include "checkpoint/weights.h"
+#include "core/fail.h"
 #include "core/state_tensors.h"
+#include "core/text.h"
 #include "hooks/module_state.h"
 #include "loop/epoch_data.h"
 #include "loop/hyperparameters.h"
@@ -33,7 +37,7 @@ State changed_flags(const Fit& fit) {
   return changed;
 }
 
-State capture_rank(Fit& fit) {
+State capture_rank(Fit& fit, const State& model) {
   Run& run = fit.run;
   std::vector<Tree> outputs;
   outputs.reserve(fit.kept_outputs.size());
@@ -62,8 +66,11 @@ State capture_rank(Fit& fit) {
     window.set("latest_batch_size", fit.latest_batch_size);
     rank.set("window", window);
   }
-  if (const State data = in_epoch ? capture_epoch_data(fit) : State(); !data.empty())
+  if (State data = in_epoch ? capture_epoch_data(fit) : State(); !data.empty()) {
+    data.set("start",
+             without_names(data.get<State>("start"), "weights", names_under(model, "base")));
     rank.set("epoch_data", data);
+  }
   if (const auto mark = fit.dataset_watch.save(source_of(fit.train)))
     rank.set("dataset_mark", *mark);
   return rank;
@@ -82,7 +89,7 @@ State differences(const State& own, const State& first) {
 }
 
 State capture_ranks(Fit& fit, const State& model) {
-  State own = capture_rank(fit);
+  State own = capture_rank(fit, model);
   const bool is_first = fit.run.group().rank() == 0;
   for (const char* section : {"module", "callbacks", "data"}) {
     if (!is_first) own.set(section, model.get<State>(section));
@@ -134,6 +141,7 @@ void rewind_hooks(Run& run, const State& state) {
 
 void record_start(Fit& fit) {
   Run& run = fit.run;
+  if (run.files.base) run.files.base->record(run.module, run.files.origin.has_value());
   fit.setup_at_start = describe_setup(fit);
   run.inventory.record(run.module, run.optimizers);
   run.files.optimizer_settings = optimizer_settings(run);
@@ -159,7 +167,19 @@ State capture_model(const Run& run) {
   state.set("hparams", run.module.hparams());
   state.set("progress", capture_progress(run));
   state.set("data", run.data ? state_of(*run.data) : State());
-  return state;
+  return run.files.base ? trainable_part(state, run.files.base->checksums(run.module)) : state;
+}
+
+void verify_base_weights(Run& run) {
+  if (!run.files.base) return;
+  run.files.base->drop_trainable();
+  const std::vector<std::string> unnoticed = run.files.base->verify(run.module);
+  if (unnoticed.empty() || run.group().rank() != 0) return;
+  warn(
+      "save_trainable_only: some values of {} were changed through data() or a pointer, so earlier "
+      "checkpoints may lack the change; the final ones have it. Write to the tensor itself, under "
+      "a NoGradGuard",
+      join_names(unnoticed, 8));
 }
 
 State describe_setup(const Fit& fit) {
@@ -175,6 +195,7 @@ State capture(Fit& fit) {
   Run& run = fit.run;
   fit.step->settle();
   run.inventory.find_reassigned(run.module, run.optimizers);
+  if (run.files.base) run.files.base->drop_trainable();
   State optimizers;
   const auto parameters = run.module.named_parameters();
   for (size_t i = 0; i < run.optimizers.size(); ++i)

@@ -16,6 +16,8 @@ void record_start(Fit& fit);
 
 /// All that evaluation needs: a weights-only checkpoint.
 State capture_model(const Run& run);
+/// Before the last saves of a fit: reads all base weights, to be sure that they are unchanged.
+void verify_base_weights(Run& run);
 /// Sets "weights" to what the module holds, and "training_weights" if that is an average.
 void capture_weights(const Module& module, const ActiveWeights& active, State& state);
 /// All that a fit is, at a safe point. All ranks take part, and it is whole on rank 0.

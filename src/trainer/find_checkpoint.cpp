@@ -1,8 +1,6 @@
 #include "trainer/find_checkpoint.h"
 
-#include <algorithm>
-#include <tuple>
-
+#include "checkpoint/run_search.h"
 #include "core/fail.h"
 #include "parallel/collectives.h"
 
@@ -11,17 +9,6 @@ namespace fulgur::detail {
 namespace fs = std::filesystem;
 
 namespace {
-
-constexpr std::string_view last_name = "last.ckpt";
-
-std::vector<fs::path> checkpoints_in(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(folder, absent)) {
-    if (entry.path().extension() == ".ckpt") files.push_back(entry.path());
-  }
-  return files;
-}
 
 /// Where this Trainer's checkpoints are, or those of the newest run that has any.
 std::vector<fs::path> folders_to_search(const Session& session, const Run& run) {
@@ -45,83 +32,6 @@ std::vector<fs::path> folders_to_search(const Session& session, const Run& run) 
   return folders;
 }
 
-struct Candidate {
-  fs::path path;
-  fs::path run_folder;
-  fs::file_time_type written;
-  int64_t step;
-  bool wrapped_up;
-  bool resumable;
-};
-
-/// Opens whole files, and passes over damaged ones with a warning.
-class Search {
- public:
-  std::optional<CheckpointFile> open(const fs::path& path, bool verify = true) {
-    if (std::ranges::find(damaged_, path) != damaged_.end()) return std::nullopt;
-    try {
-      return CheckpointFile(path, verify);
-    } catch (const DamagedCheckpoint& error) {
-      warn("{}; looking for the one before", error.what());
-      damaged_.push_back(path);
-      return std::nullopt;
-    }
-  }
-
-  /// The checkpoints of the run that wrote to the folder last, from their headers alone.
-  std::vector<Candidate> list(const fs::path& folder) {
-    std::vector<Candidate> found;
-    for (const fs::path& path : checkpoints_in(folder)) {
-      const auto file = open(path, /*verify=*/false);
-      if (!file) continue;
-      try {
-        const State progress = file->read("progress");
-        found.push_back({.path = path,
-                         .run_folder = file->run_folder(),
-                         .written = fs::last_write_time(path),
-                         .step = progress.get<int64_t>("global_step"),
-                         .wrapped_up = progress.get<bool>("wrapped_up"),
-                         .resumable = file->contains("optimizers")});
-      } catch (const Error&) {
-        // The checksum will say what is wrong.
-        open(path);
-      }
-    }
-    if (found.empty()) return found;
-    const fs::path newest_run =
-        std::ranges::max_element(found, {}, &Candidate::written)->run_folder;
-    std::erase_if(found, [&](const Candidate& other) { return other.run_folder != newest_run; });
-    return found;
-  }
-
-  template <class Rank>
-  std::optional<CheckpointFile> open_highest(const fs::path& folder, Rank rank) {
-    std::vector<Candidate> candidates = list(folder);
-    std::ranges::sort(candidates, std::greater(), rank);
-    for (const Candidate& candidate : candidates) {
-      if (auto file = open(candidate.path)) return file;
-    }
-    return std::nullopt;
-  }
-
-  /// Starting afresh would hide that a run has been lost.
-  void fail_if_all_were_damaged() const {
-    if (!damaged_.empty()) {
-      fail(
-          "ckpt_path: \"{}\" is damaged, and there is no whole checkpoint before it; move it away "
-          "to start afresh",
-          damaged_.front().string());
-    }
-  }
-
- private:
-  std::vector<fs::path> damaged_;
-};
-
-int64_t step_of(const CheckpointFile& file) {
-  return file.read("progress").get<int64_t>("global_step");
-}
-
 /// A run that shared its folder with another live one has a last checkpoint of another name.
 fs::path last_in(const fs::path& folder, const std::vector<const ModelCheckpoint*>& checkpointers) {
   for (const ModelCheckpoint* checkpointer : checkpointers) {
@@ -132,24 +42,11 @@ fs::path last_in(const fs::path& folder, const std::vector<const ModelCheckpoint
 }
 
 std::optional<CheckpointFile> find_last(const std::vector<const ModelCheckpoint*>& checkpointers,
-                                        const std::vector<fs::path>& folders) {
-  Search search;
-  std::optional<CheckpointFile> newest;
-  for (const fs::path& folder : folders) {
-    const fs::path last = last_in(folder, checkpointers);
-    auto file = fs::exists(last) ? search.open(last) : std::nullopt;
-    if (!file) {
-      file = search.open_highest(folder, [](const Candidate& one) {
-        return std::tuple(one.resumable, !one.wrapped_up, one.step, one.written);
-      });
-    }
-    if (file && (!newest || step_of(*file) > step_of(*newest))) newest = std::move(file);
-  }
-  if (!newest) search.fail_if_all_were_damaged();
-  return newest;
+                                        std::vector<fs::path> folders) {
+  for (fs::path& folder : folders) folder = last_in(folder, checkpointers);
+  return newest_checkpoint(folders);
 }
 
-/// The latest checkpoint of a run remembers which was its best.
 std::optional<CheckpointFile> find_best(const std::vector<const ModelCheckpoint*>& checkpointers,
                                         const std::vector<fs::path>& folders) {
   for (const ModelCheckpoint* checkpointer : checkpointers) {
@@ -160,25 +57,7 @@ std::optional<CheckpointFile> find_best(const std::vector<const ModelCheckpoint*
     const fs::path own = checkpointer->best_model_path();
     if (!checkpointer->options().dirpath.empty() && fs::exists(own)) return CheckpointFile(own);
   }
-  Search search;
-  std::optional<fs::path> unscored;
-  for (const fs::path& folder : folders) {
-    const auto latest = search.open_highest(folder, [](const Candidate& one) {
-      return std::tuple(one.step, one.wrapped_up, one.path.filename() == last_name);
-    });
-    const State callbacks = latest ? latest->read("callbacks") : State();
-    for (const std::string& name : callbacks.keys()) {
-      const auto saved = callbacks.get<State>(name);
-      if (!name.starts_with("fulgur::ModelCheckpoint#") || !saved.contains("best")) continue;
-      const fs::path best = folder / saved.get<std::string>("best");
-      if (!fs::exists(best)) continue;
-      if (!saved.get<std::string>("monitor").empty()) return CheckpointFile(best);
-      unscored = unscored.value_or(best);
-    }
-  }
-  if (unscored) return CheckpointFile(*unscored);
-  search.fail_if_all_were_damaged();
-  return std::nullopt;
+  return best_checkpoint_in(folders);
 }
 
 void set_origin(Run& run, const CheckpointFile& file, bool is_newest) {
@@ -207,7 +86,7 @@ std::optional<CheckpointFile> resolve(const Session& session, Run& run, const fs
   } else if (ckpt_path == "best") {
     file = find_best(session.checkpointers(), folders_to_search(session, run));
   } else {
-    file.emplace(ckpt_path);
+    file = checkpoint_at(ckpt_path, run.entry == Stage::fit ? Pick::last : Pick::best);
   }
 
   if (file) {
@@ -224,14 +103,6 @@ std::optional<CheckpointFile> resolve(const Session& session, Run& run, const fs
 }
 
 }  // namespace
-
-std::optional<CheckpointFile> best_checkpoint_in(const fs::path& folder) {
-  return find_best({}, {folder});
-}
-
-std::optional<CheckpointFile> last_checkpoint_in(const fs::path& folder) {
-  return find_last({}, {folder});
-}
 
 std::optional<CheckpointFile> open_checkpoint(const Session& session, Run& run,
                                               const fs::path& ckpt_path) {

@@ -14,8 +14,4 @@ namespace fulgur::detail {
 std::optional<CheckpointFile> open_checkpoint(const Session& session, Run& run,
                                               const std::filesystem::path& ckpt_path);
 
-/// What "best" and "last" mean for one folder of checkpoints, without a Trainer.
-std::optional<CheckpointFile> best_checkpoint_in(const std::filesystem::path& folder);
-std::optional<CheckpointFile> last_checkpoint_in(const std::filesystem::path& folder);
-
 }  // namespace fulgur::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "callbacks/progress_bar.h"
+#include "checkpoint/trainable_part.h"
 #include "checkpoint/write.h"
 #include "core/fail.h"
 #include "core/state_tensors.h"
@@ -110,10 +111,13 @@ void Session::save_checkpoint(Module& module, const std::filesystem::path& path)
     wait_for_rank_zero(hardware_.processes, options_.distributed_timeout);
     return;
   }
-  const std::optional<State> whole = finished_fit_.state_with(module);
+  std::optional<State> whole = finished_fit_.state_with(module);
+  if (whole && options_.save_trainable_only)
+    whole = trainable_part(*whole, base_.checksums(module));
   const auto model_only = [&] {
     Run run(module, Stage::predict, options_.default_root_dir, Executor::eager());
     take_inventory(run, latest_.get());
+    if (options_.save_trainable_only) run.files.base = &base_;
     return capture_model(run);
   };
   const State state = whole ? *whole : model_only();
@@ -162,6 +166,7 @@ void Session::ActiveRun::wire(ProcessGroup& group) {
   run.compute.device = session_.hardware_.device;
   run.compute.precision = options.precision;
   run.compute.defers_reads = reads_are_deferred(run.compute.device);
+  if (options.save_trainable_only) run.files.base = &session_.base_;
   run.join(group);
   run.executor = &executor_.emplace(
       run.compute, ExecutorOptions{.kernels = options.fused_optimizers, .replay = options.replay});
@@ -209,6 +214,7 @@ Session::ActiveRun::~ActiveRun() {
   run_->hooks.clear();
   run_->loggers.clear();
   run_->data = nullptr;
+  run_->files.base = nullptr;
   run_->stop.signals = nullptr;
   run_->join(ProcessGroup::alone());
   if (run_->entry == Stage::fit) session_.fit_folder_ = run_->files.folder.path();

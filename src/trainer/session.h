@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "checkpoint/base_weights.h"
 #include "fulgur/callbacks/model_checkpoint.h"
 #include "fulgur/trainer/options.h"
 #include "fulgur/verify/report.h"
@@ -82,6 +83,7 @@ class Session {
   std::map<Stage, ReplayReport> replay_reports_;
   std::optional<std::filesystem::path> fit_folder_;
   FinishedFit finished_fit_;
+  BaseWeights base_;  ///< Used only with save_trainable_only.
 };
 
 }  // namespace fulgur::detail

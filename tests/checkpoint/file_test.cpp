@@ -65,8 +65,8 @@ TEST_F(Files, AnyCutIsRefused) {
 }
 
 TEST_F(Files, ANewerFormatAndAnythingPastTheLimitsAreRefused) {
-  EXPECT_THAT(refusal_of(forged(R"("fulgur_format":"1")", R"("fulgur_format":"2")")),
-              Mentions("format 2", "newer"));
+  EXPECT_THAT(refusal_of(forged(R"("fulgur_format":"1")", R"("fulgur_format":"3")")),
+              Mentions("format 3", "newer"));
   EXPECT_THAT(refusal_of(std::string(8, '\x7F') + bytes.substr(8)), Mentions("limit is 100000000"));
   const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
   EXPECT_THAT(refusal_of(forged("[8,4]", deep)), Mentions("64 levels"));
@@ -75,7 +75,7 @@ TEST_F(Files, ANewerFormatAndAnythingPastTheLimitsAreRefused) {
   EXPECT_THAT(refusal_of(forged("[8,4]", "[4611686018427387912,4]")), Mentions("does not match"));
   EXPECT_THAT(refusal_of(forged(R"(\"second.weight\"])", R"(\"first.weight\"])")),
               Mentions("lacks the tensor"));
-  EXPECT_THAT(error_of([&] { load_weights(model, folder.path()); }), Mentions("is not a file"));
+  EXPECT_THAT(error_of([&] { load_weights(model, "/dev/null"); }), Mentions("is not a file"));
 }
 
 TEST_F(Files, AnotherModelIsRefusedWithItsNamesOrLoadedInPart) {

@@ -64,6 +64,37 @@ TEST_F(Tool, ExportsTheAverageThatWasScoredAndTellsOfIt) {
   EXPECT_NE(score_of("raw.pt"), saver.best_model_score());
 }
 
+TEST_F(Tool, InspectsAndExportsOnlyTheTrainableWeights) {
+  support::Model model;
+  fulgur::save_weights(*model.first, "base/model.safetensors");
+  fulgur::save_weights(*model.second, "other.pt");
+  fulgur::Trainer trainer({.enable_model_summary = false,
+                           .enable_progress_bar = false,
+                           .max_epochs = 1,
+                           .save_trainable_only = true});
+  trainer.add_callback(fulgur::Freeze({.modules = {"first"}}));
+  trainer.fit(model, support::regression_loader(8, {.batch_size = 4}));
+
+  const auto facts = json_from(tool("inspect --json last"));
+  EXPECT_EQ(facts["format"], 2);
+  EXPECT_EQ(facts["base"]["elements"], 40);
+  const std::string checksum = facts["base"]["checksum"];
+  EXPECT_THAT(tool("inspect last").out, Mentions("Base weights", "2 tensors", checksum));
+  EXPECT_THAT(tool("export --prefix =net. last part.safetensors").out,
+              Mentions("Wrote 2 tensors", checksum));
+  EXPECT_THAT(complaint(tool("export last part.pt")), HasSubstr("--base"));
+  EXPECT_THAT(complaint(tool("export last x.pt --base other.pt"), 1),
+              Mentions("other base weights", "first.weight"));
+  EXPECT_THAT(tool("export last whole.pt --base base").out, HasSubstr("Wrote 4 tensors"));
+
+  support::Model part;
+  fulgur::load_weights(part, "part.safetensors", {.prefixes = {{"net.", ""}}});
+  EXPECT_TRUE(support::weights_of(part).equal(support::weights_of(model)));
+  part.first->bias.detach().zero_();
+  fulgur::load_weights(part, "whole.pt");
+  EXPECT_TRUE(support::weights_of(part).equal(support::weights_of(model)));
+}
+
 TEST_F(Tool, PlotsRunsSideBySide) {
   line("fit --data slope");
   line("fit --data slope --max_epochs 5");

@@ -20,6 +20,7 @@ void read_all_of(const std::string& bytes) {
   try {
     const fulgur::detail::CheckpointFile file(path);
     file.run_folder();
+    file.base();
     for (const auto& [name, weight] : file.weights()) {
       if (weight.layout == at::kStrided) weight.copy_to(torch::empty(weight.shape, weight.type));
     }

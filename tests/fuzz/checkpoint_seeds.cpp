@@ -1,4 +1,4 @@
-// Writes a small checkpoint with every kind of value, for the fuzzer to start from.
+// Writes small checkpoints of both formats with every kind of value, for the fuzzer to start from.
 #include <fulgur/fulgur.h>
 
 namespace {
@@ -23,4 +23,7 @@ struct Assorted final : fulgur::Module {
 int main(int /*argc*/, char** argv) {
   Assorted model;
   fulgur::Trainer().save_checkpoint(model, std::filesystem::path(argv[1]) / "assorted.ckpt");
+  model.register_parameter("frozen", torch::ones({2, 3}), /*requires_grad=*/false);
+  fulgur::Trainer({.save_trainable_only = true})
+      .save_checkpoint(model, std::filesystem::path(argv[1]) / "trainable_only.ckpt");
 }

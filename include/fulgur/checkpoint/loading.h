@@ -29,6 +29,11 @@ std::ostream& operator<<(std::ostream& stream, const LoadReport& report);
 
 struct LoadOptions {
   FULGUR_OPTIONS;
+  /// False: a file of only the trainable weights loads onto other base weights too.
+  bool check_base = true;
+  /// Names or patterns, such as "head" or "*.attn.bias", of tensors in the file or in the module.
+  /// These are neither loaded nor reported.
+  std::vector<std::string> ignore{};
   /// Which of a file's sets of weights to take: "average" or "training" in a checkpoint with
   /// averaged weights, or a dictionary such as "ema" in a file of torch.save. Empty: the model's.
   std::string key{};
@@ -37,8 +42,9 @@ struct LoadOptions {
   bool strict = true;  ///< False: loads what matches, as fine-tuning needs, and reports the rest.
 };
 
-/// Loads parameters and buffers from a checkpoint of Fulgur or Lightning, a safetensors file or a
-/// file of torch.save. No code from the file runs. If it throws, the module is untouched.
+/// Loads parameters and buffers from a checkpoint of Fulgur or Lightning, a safetensors file, a
+/// file of torch.save, an index of shards, a Hugging Face model's folder, or a run's folder for its
+/// best checkpoint. No code from the file runs. If it throws, the module is untouched.
 LoadReport load_weights(torch::nn::Module& module, const std::filesystem::path& path,
                         LoadOptions options = {});
 
@@ -49,13 +55,25 @@ LoadReport load_weights(torch::nn::ModuleHolder<Held> module, const std::filesys
   return fulgur::load_weights(*module, path, std::move(options));
 }
 
+struct SaveOptions {
+  FULGUR_OPTIONS;
+  /// With trainable_only: names or patterns of further base weights, such as constant buffers.
+  std::vector<std::string> frozen{};
+  /// Leaves out the parameters that require no gradient, and keeps a checksum of each. The file
+  /// must be .safetensors, and loads only into a module that has those base weights.
+  bool trainable_only = false;
+};
+
 /// Saves parameters and buffers for Python's load_state_dict, as .safetensors, .pt, .pth or .bin.
 void save_weights(const torch::nn::Module& module, const std::filesystem::path& path);
+void save_weights(const torch::nn::Module& module, const std::filesystem::path& path,
+                  const SaveOptions& options);
 
 /// The same for a holder, such as torch::nn::Sequential.
 template <class Held>
-void save_weights(const torch::nn::ModuleHolder<Held>& module, const std::filesystem::path& path) {
-  fulgur::save_weights(*module, path);
+void save_weights(const torch::nn::ModuleHolder<Held>& module, const std::filesystem::path& path,
+                  const SaveOptions& options = {}) {
+  fulgur::save_weights(*module, path, options);
 }
 
 /// What a Fulgur or Lightning module gave to save_hyperparameters, to build that module again.

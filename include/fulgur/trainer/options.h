@@ -66,6 +66,9 @@ struct TrainerOptions {
   bool profiler = false;  ///< Reports where the time went, and writes a trace for Perfetto.
   /// Runs steps from a record of earlier ones where it can. It changes no result, only the speed.
   bool replay = true;
+  /// Checkpoints leave out the frozen weights that the fit has not changed, and keep a checksum of
+  /// each. They load only into a module that has those base weights.
+  bool save_trainable_only = false;
   /// Validates every n steps, counted across epochs, instead of at the ends of epochs.
   std::optional<int64_t> val_check_interval{};
   Verify verify = Verify::warn;  ///< The model checks, before a fit and during it.
@@ -74,7 +77,7 @@ struct TrainerOptions {
 
 struct RunOptions {
   FULGUR_OPTIONS;
-  std::filesystem::path ckpt_path{};  ///< A file, "last" or "best".
+  std::filesystem::path ckpt_path{};  ///< A file, a run's folder, "last" or "best".
   bool gather_predictions = true;  ///< False: on several ranks, predict returns this rank's share.
   bool return_predictions = true;  ///< False: predict keeps none, as with a PredictionWriter.
   std::stop_token stop_token{};    ///< Cancels from another thread: saves, and skips the wrap-up.

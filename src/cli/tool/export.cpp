@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "checkpoint/base_checksums.h"
+#include "checkpoint/prefixes.h"
+#include "checkpoint/weights_folder.h"
 #include "cli/checkpoints.h"
 #include "cli/process.h"
 #include "cli/tool/subcommand.h"
@@ -27,8 +30,10 @@ Prefixes parse_prefixes(const Words& words) {
 }
 
 /// A misspelt prefix would otherwise show only in Python.
-void check_prefixes_match(const Prefixes& prefixes, const NamedWeights& weights) {
+void check_prefixes_match(const Prefixes& prefixes, const NamedWeights& weights,
+                          const BaseChecksums& base) {
   Words names;
+  for (const auto& entry : base) names.push_back(entry.first);
   for (const auto& entry : weights) names.push_back(entry.first);
   for (const auto& entry : prefixes) {
     if (std::ranges::none_of(names,
@@ -38,18 +43,38 @@ void check_prefixes_match(const Prefixes& prefixes, const NamedWeights& weights)
   }
 }
 
+/// Those of the base weights change with the others, or the file would fit no module.
+BaseChecksums renamed_base(const BaseChecksums& base, const NamedWeights& weights,
+                           const Prefixes& prefixes) {
+  Words names;
+  for (const auto& entry : base) names.push_back(entry.first);
+  for (const auto& entry : weights) names.push_back(entry.first);
+  const auto old_names = map_names(names, prefixes);
+  if (old_names.size() < names.size() && !base.empty())
+    fail_usage("--prefix: two tensors would get one name; map one of them elsewhere");
+  BaseChecksums renamed;
+  for (const auto& [name, old_name] : old_names) {
+    if (base.contains(old_name)) renamed.emplace(name, base.at(old_name));
+  }
+  return renamed;
+}
+
 }  // namespace
 
 void export_weights(const Words& arguments) {
   Words mappings;
   std::string key;
+  fs::path base_file;
   const auto paths = read_arguments(
       arguments,
       {.usage = "fulgur export CHECKPOINT OUT [FLAG...]",
        .description =
            "Writes weights that Python's load_state_dict takes. OUT ends in .safetensors "
            "or .pt.\nFor a run's folder, best or last, see fulgur inspect --help."},
-      {repeated_flag({"prefix", mappings, "Renames what starts with OLD; either side may be empty"},
+      {Setting::of(
+           {"base", base_file,
+            "Adds the base weights that the checkpoint leaves out, from this file or folder"}),
+       repeated_flag({"prefix", mappings, "Renames what starts with OLD; either side may be empty"},
                      "OLD=NEW"),
        Setting::of(
            {"key", key, "Which weights: average or training, or an entry in a file from Python"})});
@@ -64,16 +89,30 @@ void export_weights(const Words& arguments) {
 
   std::error_code unknown;
   fs::path source = paths->front();
+  if (fs::is_directory(source, unknown)) source = weights_in_folder(source);
   if (!fs::is_regular_file(source, unknown)) source = named_checkpoint(source).path();
   if (fs::equivalent(source, target, unknown))
     fail_usage("export: \"{}\" is the file to read; write to another", target.string());
-  const NamedWeights weights = read_weights(source, key);
-  check_prefixes_match(prefixes, weights);
+  BaseChecksums base;
+  NamedWeights weights = read_weights(source, key, &base);
+  if (!base_file.empty()) {
+    if (base.empty()) fail_usage("--base: \"{}\" has all its weights already", source.string());
+    weights.merge(read_base_weights(base_file, std::exchange(base, {})));
+  } else if (!base.empty() && target.extension() != ".safetensors") {
+    fail_usage(
+        "export: \"{}\" holds only the trainable weights; write a .safetensors file, which records "
+        "its base weights, or add those with --base FILE",
+        source.string());
+  }
+  check_prefixes_match(prefixes, weights, base);
   const NamedWeights renamed = rename_weights(weights, prefixes);
   if (target.has_parent_path()) make_folders(target.parent_path());
-  write_weights(target, renamed);
+  write_weights(target, renamed, renamed_base(base, weights, prefixes));
   print_out(fmt::format("Wrote {} from {} to {}\n", counted(std::ssize(weights), "tensor"),
                         short_path(source), target.string()));
+  if (base.empty()) return;
+  print_out(fmt::format("It leaves out {} with the checksum {}; --base FILE adds them\n",
+                        counted(std::ssize(base), "base tensor"), overall_checksum(base)));
 }
 
 }  // namespace fulgur::detail

@@ -1,7 +1,7 @@
 #include <c10/util/accumulate.h>
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/format.h"
+#include "checkpoint/base_checksums.h"
 #include "checkpoint/weight_sets.h"
 #include "cli/checkpoints.h"
 #include "cli/process.h"
@@ -76,12 +76,23 @@ Json describe_optimizer(const State& saved) {
   return optimizer;
 }
 
+Json describe_base(const BaseChecksums& base) {
+  if (base.empty()) return nullptr;
+  double elements = 0;
+  for (const auto& entry : base)
+    elements += static_cast<double>(c10::multiply_integers(stored_checksum(entry.second).shape));
+  return {{"checksum", overall_checksum(base)},
+          {"tensors", base.size()},
+          {"elements", static_cast<int64_t>(std::min(elements, 1e18))}};
+}
+
 Json describe_checkpoint(const CheckpointFile& file) {
   const State progress = file.read("progress");
   Json facts{{"path", file.path().string()},
              {"bytes", std::filesystem::file_size(file.path())},
              {"intact", true},
-             {"format", format_version},
+             {"format", file.version()},
+             {"base", describe_base(file.base())},
              {"epoch", progress.get<int64_t>("epoch")},
              {"global_step", progress.get<int64_t>("global_step")},
              {"seed", progress.get<uint64_t>("seed")},
@@ -178,6 +189,12 @@ std::string report_on(const Json& facts) {
     const auto shape = tensor["shape"].get<std::vector<int64_t>>();
     elements += c10::multiply_integers(shape);
     tensors.push_back({shown(tensor["name"]), shown(tensor["dtype"]), fmt::format("{}", shape)});
+  }
+  if (const Json& base = facts["base"]; !base.is_null()) {
+    add_section("Base weights, which the file leaves out",
+                {{"size", counted(base["tensors"], "tensor") + ", with " +
+                              counted(base["elements"], "element")},
+                 {"checksum", shown(base["checksum"])}});
   }
   add_section("Weights, by the --key that exports them", weight_rows(facts));
   add_section("Metrics", metrics);
