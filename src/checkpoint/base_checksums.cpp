@@ -126,6 +126,7 @@ void add_base(StoredWeights& stored, const BaseChecksums& base) {
 
 std::string overall_checksum(const BaseChecksums& base) {
   std::vector<std::string> lines;
+  lines.reserve(base.size());
   for (const auto& entry : base) lines.push_back(entry.second + '\n');
   std::ranges::sort(lines);
   return fmt::format("crc32c:{:08x}", crc32c::Crc32c(fmt::format("{}", fmt::join(lines, ""))));

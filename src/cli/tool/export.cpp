@@ -29,12 +29,18 @@ Prefixes parse_prefixes(const Words& words) {
   return prefixes;
 }
 
+Words all_names(const NamedWeights& weights, const BaseChecksums& base) {
+  Words names;
+  names.reserve(weights.size() + base.size());
+  for (const auto& entry : weights) names.push_back(entry.first);
+  for (const auto& entry : base) names.push_back(entry.first);
+  return names;
+}
+
 /// A misspelt prefix would otherwise show only in Python.
 void check_prefixes_match(const Prefixes& prefixes, const NamedWeights& weights,
                           const BaseChecksums& base) {
-  Words names;
-  for (const auto& entry : base) names.push_back(entry.first);
-  for (const auto& entry : weights) names.push_back(entry.first);
+  const Words names = all_names(weights, base);
   for (const auto& entry : prefixes) {
     if (std::ranges::none_of(names,
                              [&](const auto& name) { return name.starts_with(entry.first); }))
@@ -46,9 +52,7 @@ void check_prefixes_match(const Prefixes& prefixes, const NamedWeights& weights,
 /// Those of the base weights change with the others, or the file would fit no module.
 BaseChecksums renamed_base(const BaseChecksums& base, const NamedWeights& weights,
                            const Prefixes& prefixes) {
-  Words names;
-  for (const auto& entry : base) names.push_back(entry.first);
-  for (const auto& entry : weights) names.push_back(entry.first);
+  const Words names = all_names(weights, base);
   const auto old_names = map_names(names, prefixes);
   if (old_names.size() < names.size() && !base.empty())
     fail_usage("--prefix: two tensors would get one name; map one of them elsewhere");
