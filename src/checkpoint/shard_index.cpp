@@ -42,7 +42,8 @@ bool starts_like_json(std::string_view start) {
   if (start.substr(0, sizeof(uint64_t)).find('\0') != std::string_view::npos) return false;
   if (start.starts_with("\xEF\xBB\xBF")) start.remove_prefix(3);
   start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n"), start.size()));
-  return start.starts_with('{');
+  // With other text before it, the parser can say where that is.
+  return start.starts_with('{') || start.find("\"metadata\"") != std::string_view::npos;
 }
 
 ShardIndex read_shard_index(const File& file) {
