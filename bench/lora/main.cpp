@@ -1,7 +1,5 @@
 // One measurement of Fulgur on distilgpt2 with LoRA, with its defaults on: job.json in, result.json
 // out. lora_step.py prepares it, and peft_main.py is its rival.
-#include <fulgur/adapters/lora.h>
-#include <fulgur/exported/exported_module.h>
 #include <fulgur/fulgur.h>
 #include <nlohmann/json.hpp>
 

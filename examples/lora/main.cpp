@@ -1,8 +1,6 @@
 // Fine-tunes distilgpt2 with LoRA, on the text that prepare.py has tokenized:
 //   ./run --environment transformers python examples/lora/prepare.py [TEXT_FILE...]
 //   ./run example lora [STEPS [FOLDER]]
-#include <fulgur/adapters/lora.h>
-#include <fulgur/exported/exported_module.h>
 #include <fulgur/fulgur.h>
 #include <fulgur/io.h>
 
@@ -58,7 +56,10 @@ int main(int argc, char** argv) try {
   auto validation = loader(rows.slice(0, 0, held_out), /*shuffle=*/false);
 
   LanguageModel model(folder / "distilgpt2.pt2");
-  fulgur::Trainer trainer({.gradient_clip_val = 1, .log_every_n_steps = 10, .max_steps = steps});
+  fulgur::Trainer trainer({.gradient_clip_val = 1,
+                           .log_every_n_steps = 10,
+                           .max_steps = steps,
+                           .save_trainable_only = true});
   const double before = trainer.validate(model, validation)["val_perplexity"];
   auto result = trainer.fit(model, train, validation);
 

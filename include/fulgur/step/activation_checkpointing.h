@@ -20,14 +20,14 @@ auto checkpoint_activations(Function function, Args... args) {
   std::vector<torch::Tensor> inputs;
   detail::Recomputation recompute = [function, ... kept = detail::set_aside(args, inputs)](
                                         [[maybe_unused]] std::span<const torch::Tensor> again) {
-    detail::call_forward(function, detail::put_back(kept, again)...);
+    detail::call_checkpointed(function, detail::put_back(kept, again)...);
   };
-  using Result = decltype(detail::call_forward(function, args...));
+  using Result = decltype(detail::call_checkpointed(function, args...));
   static_assert(!std::is_void_v<Result>, "checkpoint_activations: the function returns nothing");
   std::optional<Result> result;
   detail::run_checkpointed(
       inputs,
-      [&] { result.emplace(detail::call_forward(std::move(function), std::move(args)...)); },
+      [&] { result.emplace(detail::call_checkpointed(std::move(function), std::move(args)...)); },
       std::move(recompute));
   return std::move(*result);
 }

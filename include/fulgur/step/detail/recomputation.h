@@ -18,7 +18,7 @@ void run_checkpointed(std::span<const torch::Tensor> inputs, c10::function_ref<v
                       Recomputation recompute);
 
 template <class Function, class... Args>
-auto call_forward(Function function, Args... args) {
+auto call_checkpointed(Function function, Args... args) {
   if constexpr (requires { function->forward(args...); }) {
     return function->forward(args...);
   } else {
