@@ -79,10 +79,11 @@ void PageHeap::give_back(void* data, bool release) {
     end += after->second;
     remove_gap(after);
   }
-  if (auto before = gaps_.lower_bound(offset);
-      before != gaps_.begin() && (--before)->first + before->second == offset) {
-    offset = before->first;
-    remove_gap(before);
+  if (const auto next = gaps_.lower_bound(offset); next != gaps_.begin()) {
+    if (const auto before = std::prev(next); before->first + before->second == offset) {
+      offset = before->first;
+      remove_gap(before);
+    }
   }
   if (end == end_) {
     end_ = offset;

@@ -131,7 +131,7 @@ TEST(BlockCache, LeavesALimitOnDataToTheApplication) {
 
 TEST(BlockCache, StandsAsideForAnApplicationsAllocator) {
   // Its blocks have a context of their own, which only it can recognise.
-  static struct final : c10::Allocator {
+  static struct OwnAllocator final : c10::Allocator {
     c10::DataPtr allocate(size_t bytes) override {
       auto* owner = new c10::DataPtr(c10::GetDefaultCPUAllocator()->allocate(bytes));
       return {owner->get(), owner, [](void* held) { delete static_cast<c10::DataPtr*>(held); },
