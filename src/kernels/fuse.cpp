@@ -3,6 +3,7 @@
 #include "kernels/elementwise/formula.h"
 #include "kernels/elementwise/join.h"
 #include "kernels/operators/matmul.h"
+#include "kernels/sample_pipeline.h"
 
 namespace fulgur::detail::kernels {
 
@@ -16,7 +17,7 @@ c10::SmallVector<void*, 32> redirected(void* const* addresses, int count, int sl
 }
 
 /// A producer, and elementwise work on each part of its result.
-class EpilogueKernel final : public Kernel {
+class EpilogueKernel final : public TileSource {
  public:
   EpilogueKernel(std::shared_ptr<const Producer> first, Chain&& then, int pointer_count,
                  int number_count, bool product_is_unneeded)
@@ -30,25 +31,28 @@ class EpilogueKernel final : public Kernel {
     if (product_is_unneeded) find_home();
   }
 
-  bool run(void* const* addresses, const double* values) const override {
+  void produce(void* const* addresses, const double* values,
+               c10::function_ref<void(const Tile&)> finish) const override {
     if (as_bias_ && values[as_bias_->alpha] == 1) {
-      const auto finish = [&](const Tile& tile) {
-        as_bias_->rest.run_tile(addresses, values, tile);
-      };
       multiply(as_bias_->product, data(addresses, 0), data(addresses, 1),
                data(addresses, as_bias_->bias), data(addresses, as_bias_->sum),
-               chain.links.size() > 1 ? c10::function_ref<void(const Tile&)>(finish) : nullptr);
+               [&](const Tile& tile) {
+                 if (chain.links.size() > 1) as_bias_->rest.run_tile(addresses, values, tile);
+                 if (finish) finish(tile);
+               });
     } else {
       const auto own = redirected(addresses, pointers, produced_, home_);
-      producer->produce(own.data(), values,
-                        [&](const Tile& tile) { program.run_tile(own.data(), values, tile); });
+      producer->produce(own.data(), values, [&](const Tile& tile) {
+        program.run_tile(own.data(), values, tile);
+        if (finish) finish(tile);
+      });
     }
-    return true;
   }
 
   bool uses(int pointer) const override {
     if (pointer == produced_) return home_ == produced_ || (as_bias_ && as_bias_->sum == produced_);
-    return pointer < produced_ || program.uses(pointer) || (as_bias_ && pointer == as_bias_->sum);
+    return pointer < producer->shape()->pointers || program.uses(pointer) ||
+           (as_bias_ && pointer == as_bias_->sum);
   }
 
   std::shared_ptr<const Producer> producer;
@@ -104,7 +108,7 @@ class EpilogueKernel final : public Kernel {
                             Program(rest, Program::Use::tiles)});
   }
 
-  int produced_ = producer->shape()->pointers - 1;
+  int produced_ = producer->shape()->result();
   int home_ = produced_;
   std::optional<AsBias> as_bias_;
 };
@@ -148,7 +152,7 @@ class PrologueKernel final : public Kernel {
         consumer_(std::move(consumer)) {}
 
   bool run(void* const* addresses, const double* values) const override {
-    auto own = redirected(addresses, first_ + consumer_->shape().pointers, made_, home_);
+    auto own = redirected(addresses, pointers_, made_, home_);
     own[first_] = own[made_];
     consumer_->consume(&own[first_],
                        [&](const Tile& tile) { program.run_tile(own.data(), values, tile); });
@@ -170,7 +174,22 @@ class PrologueKernel final : public Kernel {
   int made_;
   int home_;
   std::shared_ptr<const TileConsumer> consumer_;
+  int pointers_ = first_ + consumer_->shape().pointers;
 };
+
+/// Whether a second run would see what the first wrote, other than in the slot that is made anew.
+bool works_in_place(const Chain& chain, int made_anew) {
+  for (const Link* link = chain.links.begin(); link != chain.links.end(); ++link) {
+    const int slot = link->result.slot;
+    const auto reads_it = [slot](const Link& other) { return reads_slot(other, slot); };
+    if (slot != made_anew && std::any_of(chain.links.begin(), link + 1, reads_it)) return true;
+  }
+  return false;
+}
+
+PerAxis dense_strides(int64_t rows, int64_t columns) {
+  return {rows > 1 ? columns : 0, columns > 1 ? 1 : 0};
+}
 
 KernelPtr fuse_chains(const ElementwiseKernel& first, const ElementwiseKernel& second,
                       const Joint& joint) {
@@ -188,7 +207,7 @@ KernelPtr fuse_epilogue(const std::shared_ptr<const Producer>& producer, const C
                         int pointers, int numbers, const ElementwiseKernel& second,
                         const Joint& joint) {
   const Producer::Shape shape = *producer->shape();
-  const int c = shape.pointers - 1;
+  const int c = shape.result();
   // The operand that both have says in which order the second's axes lie in memory.
   const Operand* shared = nullptr;
   for_each_tensor_of(second.chain, [&](const Operand& operand) {
@@ -202,14 +221,18 @@ KernelPtr fuse_epilogue(const std::shared_ptr<const Producer>& producer, const C
   std::optional<Chain> chain =
       links ? join_chains(so_far, *links, pointers, numbers, joint) : std::nullopt;
   if (!chain || joint.same_as[c] != c || !reads_slot(chain->links[0], c)) return nullptr;
-  const PerAxis dense{shape.rows > 1 ? shape.columns : 0, shape.columns > 1 ? 1 : 0};
+  const PerAxis dense = dense_strides(shape.rows, shape.columns);
   bool fits = true;
   for_each_tensor_of(*chain, [&](const Operand& operand) {
     fits = fits && (operand.slot != c || operand.strides == dense);
   });
   // Other tiles may still need the producer's arguments.
-  const auto writes_input = [c](const Link& link) { return link.result.slot < c; };
-  if (!fits || std::ranges::any_of(chain->links, writes_input)) return nullptr;
+  const auto writes_input = [&](const Link& link) {
+    return link.result.slot != c && link.result.slot < shape.pointers;
+  };
+  if (!fits || std::ranges::any_of(chain->links, writes_input) ||
+      (shape.may_repeat && works_in_place(*chain, c)))
+    return nullptr;
   auto both = std::make_shared<const EpilogueKernel>(
       producer, std::move(*chain), pointers + second.pointers, numbers + second.numbers,
       is_unneeded(joint, c));
@@ -221,7 +244,7 @@ KernelPtr fuse_rows(const std::shared_ptr<const Producer>& producer,
   const Producer::Shape first = *producer->shape();
   const std::optional<Producer::Shape> second = consumer->shape();
   const int c = first.pointers - 1;
-  if (!second || !first.has_whole_rows || first.rows != second->rows ||
+  if (!second || first.result() != c || !first.has_whole_rows || first.rows != second->rows ||
       first.columns != second->columns || joint.same_as[c + 1] != c ||
       std::ranges::count(joint.same_as, c) != 2 || !is_unneeded(joint, c)) {
     return nullptr;
@@ -244,7 +267,7 @@ KernelPtr fuse_prologue(const ElementwiseKernel& first,
     return nullptr;
   const std::optional<Chain> chain =
       reshape_chain(first.chain, last.result.strides, {shape.rows, shape.columns});
-  const PerAxis dense{shape.rows > 1 ? shape.columns : 0, shape.columns > 1 ? 1 : 0};
+  const PerAxis dense = dense_strides(shape.rows, shape.columns);
   if (!chain || chain->links.back().result.strides != dense) return nullptr;
   int uses = 0;
   for_each_tensor_of(*chain, [&](const Operand& operand) {
@@ -257,9 +280,29 @@ KernelPtr fuse_prologue(const ElementwiseKernel& first,
   return both->program.fits() && both->program.strided_operands() == 0 ? both : nullptr;
 }
 
+KernelPtr fuse_samples(const KernelPtr& first,
+                       const std::shared_ptr<const SampleConsumer>& consumer, const Joint& joint) {
+  const auto* fused = dynamic_cast<const EpilogueKernel*>(first.get());
+  const auto* producer = fused ? fused->producer.get() : dynamic_cast<const Producer*>(first.get());
+  const std::optional<Producer::Shape> shape = producer ? producer->shape() : std::nullopt;
+  if (!shape) return nullptr;
+  const int pointers = fused ? fused->pointers : shape->pointers;
+  const int taken = joint.same_as[pointers];
+  const auto makes_it = [&](const Link& link) {
+    return link.result.slot == taken &&
+           link.result.strides == dense_strides(shape->rows, shape->columns);
+  };
+  if (taken != shape->result() && (!fused || std::ranges::none_of(fused->chain.links, makes_it)))
+    return nullptr;
+  return make_sample_pipeline(std::static_pointer_cast<const TileSource>(first), *shape, pointers,
+                              consumer);
+}
+
 }  // namespace
 
 KernelPtr fuse(const KernelPtr& first, const KernelPtr& second, const Joint& joint) {
+  if (const auto consumer = std::dynamic_pointer_cast<const SampleConsumer>(second))
+    return fuse_samples(first, consumer, joint);
   if (const auto consumer = std::dynamic_pointer_cast<const TileConsumer>(second)) {
     const auto* chain = dynamic_cast<const ElementwiseKernel*>(first.get());
     return chain ? fuse_prologue(*chain, consumer, joint) : nullptr;

@@ -7,24 +7,49 @@
 
 namespace fulgur::detail::kernels {
 
-/// A kernel whose result another can work on part by part, while each is still in the cache.
-class Producer : public Kernel {
+/// A kernel whose results another can work on part by part, while each is still in the cache.
+class TileSource : public Kernel {
  public:
-  /// The result, which is the last pointer, as the dense matrix that it is in memory.
+  /// `finish`, if there is one, gets each part once, on any thread.
+  virtual void produce(void* const* pointers, const double* numbers,
+                       c10::function_ref<void(const Tile&)> finish) const = 0;
+
+  bool run(void* const* pointers, const double* numbers) const override {
+    produce(pointers, numbers, nullptr);
+    return true;
+  }
+};
+
+/// The source that is one operator.
+class Producer : public TileSource {
+ public:
+  /// Its first result, as the dense matrix that it is in memory.
   struct Shape {
+    int result() const { return pointers - 1 - other_results; }
+
     int64_t rows;
     int64_t columns;
     int pointers;
     int numbers = 0;
     /// Whether every part is as wide as the result.
     bool has_whole_rows = false;
+    /// They are complete before the first part is.
+    int other_results = 0;
+    /// Whether it may find its result wrong, and then make all parts once more.
+    bool may_repeat = false;
   };
 
   /// Nothing if this one cannot be fused.
   virtual std::optional<Shape> shape() const = 0;
-  /// `finish` gets each part once, on any thread.
-  virtual void produce(void* const* pointers, const double* numbers,
-                       c10::function_ref<void(const Tile&)> finish) const = 0;
+};
+
+/// A kernel that works on each sample of its first argument alone. That argument is dense, with one
+/// sample after the other.
+class SampleConsumer : public Kernel {
+ public:
+  virtual int64_t samples() const = 0;
+  /// On this thread.
+  virtual void consume(void* const* pointers, int64_t sample) const = 0;
 };
 
 /// A kernel that makes a result of the same dense rows from its first argument, and may do so in

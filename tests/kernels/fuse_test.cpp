@@ -197,6 +197,64 @@ TEST(Fuse, ANormsGradientTakesThoseOfTheResidualSumAndTheActivation) {
   }
 }
 
+at::Tensor pool(Sequence& call, const at::Tensor& x) {
+  return call("max_pool2d_with_indices", {x, Sizes{3}, Sizes{2}, Sizes{1}, Sizes{1}, false});
+}
+
+TEST(Fuse, AConvolutionTakesItsSumActivationAndPooling) {
+  at::manual_seed(11);
+  const Sizes one{1, 1};
+  // Direct, by Winograd's method with two blocks of outputs, and depthwise.
+  for (const auto& [inputs, outputs, groups] :
+       {std::array<int64_t, 3>{3, 150, 1}, {18, 70, 1}, {21, 21, 21}}) {
+    for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
+      for (const bool is_finite : {true, false}) {
+        const at::Tensor x = random_floats({9, inputs, 13, 11}).contiguous(format);
+        if (!is_finite) x[4][1][5][6] = INFINITY;
+        const auto convolve = [&](Sequence& call) {
+          return call("convolution",
+                      {x, random_floats({outputs, inputs / groups, 3, 3}), random_floats({outputs}),
+                       one, one, one, false, Sizes{0, 0}, groups});
+        };
+        const at::Tensor residual = random_floats({9, outputs, 13, 11}).contiguous(format);
+        Sequence call;
+        const at::Tensor y = convolve(call);
+        const at::Tensor z = call("relu", {call("add.Tensor", {y, residual})});
+        EXPECT_EQ(call.expect_same_bits_when_fused({y, z, pool(call, z)}), 1);
+
+        Sequence bare;
+        EXPECT_EQ(bare.expect_same_bits_when_fused({pool(bare, convolve(bare))}), 1);
+
+        // A result that is not finite is made twice, and would be added twice.
+        Sequence accumulation;
+        accumulation("add_.Tensor", {accumulation.input(residual), convolve(accumulation)});
+        EXPECT_EQ(accumulation.expect_same_bits_when_fused({}), 2);
+      }
+    }
+  }
+}
+
+TEST(Fuse, ANormTakesItsSumActivationAndPooling) {
+  at::manual_seed(12);
+  const c10::IValue absent;
+  for (const Sizes& sizes : {Sizes{9, 20, 7, 9}, {8, 6, 50, 47}, {11, 200, 8, 8}}) {
+    for (const auto format : {at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast}) {
+      for (const bool in_groups : {false, true}) {
+        const auto images = [&] { return random_floats(sizes).contiguous(format); };
+        const at::Tensor weight = random_floats({sizes[1]});
+        Sequence call;
+        const at::Tensor y =
+            in_groups ? call("native_group_norm", {images(), weight, absent, sizes[0], sizes[1],
+                                                   sizes[2] * sizes[3], 2, 1e-5})
+                      : call("native_batch_norm",
+                             {images(), weight, absent, absent, absent, true, 0.1, 1e-5});
+        const at::Tensor z = call("silu", {call("add.Tensor", {y, images()})});
+        EXPECT_EQ(call.expect_same_bits_when_fused({y, z, pool(call, z)}), 1);
+      }
+    }
+  }
+}
+
 TEST(Fuse, NotWhereAFactorWouldBeOverwrittenOrShapesDiffer) {
   at::manual_seed(3);
   Sequence call;

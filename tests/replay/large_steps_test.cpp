@@ -55,6 +55,14 @@ Part keep_result(Net& net) {
   };
 }
 
+/// Only in late steps, when the call before has already worked ahead.
+Part write_late(Net& net) {
+  return [&net](In a, In) {
+    if (net.calls == 4) a.data_ptr<float>()[7] = 0.5;
+    return a;
+  };
+}
+
 const std::vector<Kind>& norms() {
   static const std::vector kinds{
       layer<nn::BatchNorm2d>("batch norm", channels),
@@ -67,6 +75,11 @@ const std::vector<Kind>& norms() {
 const std::vector<Kind>& others() {
   static const std::vector<Kind> kinds{
       layer<nn::Conv2d>("convolution", channels, channels, 1),
+      layer<nn::Conv2d>("3x3", nn::Conv2dOptions(channels, channels, 3).padding(1)),
+      layer<nn::Conv2d>("depthwise",
+                        nn::Conv2dOptions(channels, channels, 3).padding(1).groups(channels)),
+      layer<nn::MaxPool2d>("pooling", nn::MaxPool2dOptions(3).stride(1).padding(1)),
+      {.name = "write", .make = write_late},
       layer<nn::Linear>("linear", side, side),
       layer<nn::Dropout>("dropout", 0.25),
       {.name = "leaves", .make = add_leaves},

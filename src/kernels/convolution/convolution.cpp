@@ -30,13 +30,16 @@ Stencil forward_stencil(const Convolution& convolution, const Images<const float
   return stencil;
 }
 
-void apply_stencil(const Stencil& stencil, const TapWeights& weights, const Images<float>& result) {
+void apply_stencil(const Stencil& stencil, const TapWeights& weights, const Images<float>& result,
+                   Completion* completion) {
   if (is_depthwise(stencil, result.sizes))
-    return apply_depthwise(with_source(stencil, ChannelsLast(stencil.source)), weights, result);
+    return apply_depthwise(with_source(stencil, ChannelsLast(stencil.source)), weights, result,
+                           completion);
   if (suits_winograd(stencil, result.sizes) &&
-      apply_by_winograd(with_source(stencil, ChannelsLast(stencil.source)), weights, result))
+      apply_by_winograd(with_source(stencil, ChannelsLast(stencil.source)), weights, result,
+                        completion))
     return;
-  apply_directly(stencil, weights, result);
+  apply_directly(stencil, weights, result, completion);
 }
 
 /// The stencil that gives the input pixels whose row and column leave these remainders of the
@@ -61,7 +64,8 @@ Stencil backward_stencil(const Convolution& convolution, const Images<const floa
 }  // namespace
 
 void convolve(const Convolution& convolution, const Images<const float>& input,
-              const Images<const float>& weights, const float* bias, const Images<float>& output) {
+              const Images<const float>& weights, const float* bias, const Images<float>& output,
+              Completion* completion) {
   const ChannelsLast ordered(weights);
   const auto& [data, sizes, strides] = *ordered;
   apply_stencil(forward_stencil(convolution, input, sizes, strides),
@@ -69,7 +73,7 @@ void convolve(const Convolution& convolution, const Images<const float>& input,
                  {strides.channel, strides.image},
                  sizes.image / convolution.groups * strides.image,
                  bias},
-                output);
+                output, completion);
 }
 
 void convolution_input_gradient(const Convolution& convolution,
@@ -102,7 +106,8 @@ void convolution_input_gradient(const Convolution& convolution,
       part.sizes.column = divide_up(part.sizes.column - x, columns.stride);
       part.strides.row *= rows.stride;
       part.strides.column *= columns.stride;
-      apply_stencil(backward_stencil(convolution, output_gradient, *ordered, y, x), matrices, part);
+      apply_stencil(backward_stencil(convolution, output_gradient, *ordered, y, x), matrices, part,
+                    nullptr);
     }
   }
 }

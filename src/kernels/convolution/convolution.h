@@ -2,6 +2,7 @@
 // sizes alone.
 #pragma once
 
+#include "kernels/completion.h"
 #include "kernels/convolution/images.h"
 
 namespace fulgur::detail::kernels {
@@ -20,8 +21,11 @@ struct Convolution {
 
 // A bias is contiguous, or null. The second function is also the transposed convolution.
 
+/// A completion gets the output's pixels as rows of channels. If some are not finite, it may get
+/// all of them twice.
 void convolve(const Convolution& convolution, const Images<const float>& input,
-              const Images<const float>& weights, const float* bias, const Images<float>& output);
+              const Images<const float>& weights, const float* bias, const Images<float>& output,
+              Completion* completion = nullptr);
 
 void convolution_input_gradient(const Convolution& convolution,
                                 const Images<const float>& output_gradient,

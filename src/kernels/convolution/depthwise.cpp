@@ -58,8 +58,8 @@ int64_t depthwise_band(const ImageAxes& result) {
 
 }  // namespace
 
-void apply_depthwise(const Stencil& stencil, const TapWeights& weights,
-                     const Images<float>& result) {
+void apply_depthwise(const Stencil& stencil, const TapWeights& weights, const Images<float>& result,
+                     Completion* completion) {
   const int64_t channels = result.sizes.channel;
   const int64_t row = padded_row(channels);
   const FloatBuffer buffer(stencil.tap_count() * row);
@@ -85,6 +85,7 @@ void apply_depthwise(const Stencil& stencil, const TapWeights& weights,
     });
     if (!is_direct)
       write_pixels({worker.scratch, {row, 1}}, pixels.begin, pixels.end - pixels.begin, result);
+    if (completion) completion->add(pixels.begin, pixels.end - pixels.begin, channels);
   });
 }
 

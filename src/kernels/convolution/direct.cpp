@@ -53,8 +53,8 @@ void multiply_gathered(ProductOperands product, GatheredMatrix a, int64_t panel_
 
 }  // namespace
 
-void apply_directly(const Stencil& stencil, const TapWeights& weights,
-                    const Images<float>& result) {
+void apply_directly(const Stencil& stencil, const TapWeights& weights, const Images<float>& result,
+                    Completion* completion) {
   if (stencil.taps.empty()) return write_bias_alone(weights.bias, result);
   const ProductLoops& loops = product_loops();
   const int64_t inputs = stencil.inputs();
@@ -102,6 +102,7 @@ void apply_directly(const Stencil& stencil, const TapWeights& weights,
       product.m = std::min(height, end - first);
       multiply_gathered(product, {window, &pixels[first - begin], taps.data()}, panel * depth);
       if (!in_place) write_pixels({product.c.data, product.c.strides}, first, product.m, part);
+      if (completion) completion->add(first, product.m, part.sizes.channel);
     }
   });
 }

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "kernels/completion.h"
 #include "kernels/convolution/images.h"
 #include "kernels/rows.h"
 
@@ -74,9 +75,12 @@ class WeightSums {
   std::optional<FloatBuffer> partial_;
 };
 
+// A completion may be null. Its rows are the result's pixels, and its columns the channels.
+
 // Any stencil.
 
-void apply_directly(const Stencil& stencil, const TapWeights& weights, const Images<float>& result);
+void apply_directly(const Stencil& stencil, const TapWeights& weights, const Images<float>& result,
+                    Completion* completion);
 void weight_gradient_directly(const Stencil& stencil, const Images<const float>& result_gradient,
                               const WeightGradient& gradient);
 
@@ -85,14 +89,14 @@ void weight_gradient_directly(const Stencil& stencil, const Images<const float>&
 
 bool suits_winograd(const Stencil& stencil, const ImageAxes& result);
 bool apply_by_winograd(const Stencil& stencil, const TapWeights& weights,
-                       const Images<float>& result);
+                       const Images<float>& result, Completion* completion);
 bool weight_gradient_by_winograd(const Stencil& stencil, const Images<const float>& result_gradient,
                                  const WeightGradient& gradient);
 
 // A stencil whose groups have one input and one output.
 
-void apply_depthwise(const Stencil& stencil, const TapWeights& weights,
-                     const Images<float>& result);
+void apply_depthwise(const Stencil& stencil, const TapWeights& weights, const Images<float>& result,
+                     Completion* completion);
 void weight_gradient_depthwise(const Stencil& stencil, const Images<const float>& result_gradient,
                                const WeightGradient& gradient);
 

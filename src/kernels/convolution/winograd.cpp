@@ -178,7 +178,7 @@ bool suits_winograd(const Stencil& stencil, const ImageAxes& result) {
 }
 
 bool apply_by_winograd(const Stencil& stencil, const TapWeights& weights,
-                       const Images<float>& result) {
+                       const Images<float>& result, Completion* completion) {
   const ProductLoops& loops = product_loops();
   const int64_t inputs = stencil.inputs();
   const int64_t outputs = result.sizes.channel;
@@ -232,6 +232,13 @@ bool apply_by_winograd(const Stencil& stencil, const TapWeights& weights,
       if (!write_outputs(output.from(run.done), weights.bias ? weights.bias + column : nullptr, run,
                          part, output.data + output_shape.floats()))
         finite = false;
+      if (completion) {
+        const auto [images, channels, rows, columns] = part.sizes;
+        const int64_t pixels =
+            std::min<int64_t>(2, rows - run.y) * std::min(2 * run.tiles, columns - run.x);
+        // Which of the image's pixels they are is of no account.
+        completion->add(run.image * rows * columns, pixels, channels);
+      }
     });
   });
   return finite;

@@ -6,6 +6,7 @@
 #include "kernels/convolution/convolution.h"
 #include "kernels/dispatch/table.h"
 #include "kernels/elementwise/layout.h"
+#include "kernels/producer.h"
 
 namespace fulgur::detail::kernels {
 
@@ -25,6 +26,8 @@ class ImageOperand {
   }
 
   explicit operator bool() const { return slot_ >= 0; }
+  const ImageAxes& sizes() const { return sizes_; }
+  int slot() const { return slot_; }
   Images<const float> read(void* const* pointers) const { return write(pointers).read_only(); }
   Images<float> write(void* const* pointers) const {
     return {data(pointers, slot_), sizes_, strides_};
@@ -124,6 +127,54 @@ ImageOperand allocate_images(Call& call, c10::IntArrayRef sizes, bool channels_l
   return ImageOperand(call.allocate(sizes, c10::get_channels_last_strides_2d(sizes), at::kFloat));
 }
 
+/// Its parts are whole images.
+class ConvolutionKernel final : public Producer {
+ public:
+  ConvolutionKernel(const ConvolutionCall& read, const Call& call, const ImageOperand& output)
+      : convolution_(read.convolution),
+        transposed_(read.transposed),
+        input_(call[0]),
+        weight_(call[1]),
+        bias_(call[2].slot),
+        output_(output) {}
+
+  std::optional<Shape> shape() const override {
+    if (!is_fusable_) return std::nullopt;
+    return Shape{.rows = output_.sizes().image,
+                 .columns = image_size(),
+                 .pointers = output_.slot() + 1,
+                 .may_repeat = true};
+  }
+
+  void produce(void* const* pointers, const double* /*numbers*/,
+               c10::function_ref<void(const Tile&)> finish) const override {
+    const Images<const float> x = input_.read(pointers);
+    const Images<const float> w = weight_.read(pointers);
+    const float* bias = data(pointers, bias_);
+    const Images<float> y = output_.write(pointers);
+    if (transposed_) return convolution_input_gradient(convolution_, x, w, bias, y);
+    if (!finish) return convolve(convolution_, x, w, bias, y);
+    const auto finish_image = [&](int64_t image) { finish({image, 1, 0, image_size()}); };
+    Completion completion(y.sizes.image, y.sizes.row * y.sizes.column, y.sizes.channel,
+                          finish_image);
+    convolve(convolution_, x, w, bias, y, &completion);
+  }
+
+ private:
+  int64_t image_size() const {
+    const ImageAxes& sizes = output_.sizes();
+    return sizes.channel * sizes.row * sizes.column;
+  }
+
+  Convolution convolution_;
+  bool transposed_;
+  ImageOperand input_;
+  ImageOperand weight_;
+  int bias_;
+  ImageOperand output_;
+  bool is_fusable_ = !transposed_ && Completion::pays(output_.sizes().image, image_size());
+};
+
 void plan_convolution(Call& call) {
   const std::optional<ConvolutionCall> read = read_convolution(call, call[0], call[1], 3);
   const Argument& bias = call[2];
@@ -131,16 +182,8 @@ void plan_convolution(Call& call) {
                                     bias->size(0) == read->output[1]))) {
     return;
   }
-  call.use_function([convolution = read->convolution,
-                     compute = read->transposed ? convolution_input_gradient : convolve,
-                     input = ImageOperand(call[0]), weight = ImageOperand(call[1]),
-                     bias = bias.slot,
-                     output = allocate_images(call, read->output, read->channels_last)](
-                        void* const* pointers, const double* /*numbers*/) {
-    compute(convolution, input.read(pointers), weight.read(pointers), data(pointers, bias),
-            output.write(pointers));
-    return true;
-  });
+  call.use(
+      ConvolutionKernel(*read, call, allocate_images(call, read->output, read->channels_last)));
 }
 
 void plan_convolution_backward(Call& call) {
@@ -176,9 +219,10 @@ void plan_convolution_backward(Call& call) {
                                       transposed ? nullptr : data(pointers, bias));
         }
         // Last, since the next operator reads it.
-        if (gradients[0]) {
-          (transposed ? convolve : convolution_input_gradient)(convolution, dy, w, nullptr,
-                                                               gradients[0].write(pointers));
+        if (gradients[0] && transposed) {
+          convolve(convolution, dy, w, nullptr, gradients[0].write(pointers));
+        } else if (gradients[0]) {
+          convolution_input_gradient(convolution, dy, w, nullptr, gradients[0].write(pointers));
         }
         return true;
       });

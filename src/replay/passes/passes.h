@@ -19,6 +19,10 @@ inline void optimize(Program& program) {
   plan_memory(program);
 }
 
+/// Adds another program's instructions, without the plan of its memory. `buffers` says for each of
+/// its buffers which of this program's it is. Those with -1 are added, and get their numbers.
+void append(Program& program, const Program& other, std::span<int> buffers);
+
 /// For each buffer, the last instruction that touches it, or -1.
 std::vector<int> last_uses(const Program& program);
 

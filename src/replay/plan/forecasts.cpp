@@ -1,0 +1,56 @@
+#include "replay/plan/forecasts.h"
+
+#include <algorithm>
+
+namespace fulgur::detail::replay {
+
+namespace {
+
+constexpr size_t most_remembered = 4096;
+
+}  // namespace
+
+void Forecast::count(bool came_true) {
+  misses = std::max(misses + (came_true ? -1 : 3), 0);
+  if (misses > 8) fusion = nullptr;
+}
+
+uint64_t extend_path(uint64_t path, const TracedCall& call) {
+  path = Key::mix(path, static_cast<int64_t>(call.plan->id));
+  for (const int source : call.sources) path = Key::mix(path, source);
+  return path;
+}
+
+Forecast* Forecasts::find(uint64_t path) {
+  const auto found = forecasts_.find(path);
+  return found == forecasts_.end() ? nullptr : &found->second;
+}
+
+void Forecasts::learn(std::span<const TracedCall> trace, uint64_t path) {
+  if (std::max(forecasts_.size(), times_seen_.size()) > most_remembered) *this = {};
+  if (++times_seen_[path] != 2) return;
+
+  std::vector<uint64_t> paths;
+  std::vector<uint64_t> path_of_result;
+  for (const TracedCall& call : trace) {
+    paths.push_back(extend_path(paths.empty() ? 0 : paths.back(), call));
+    path_of_result.resize(path_of_result.size() + call.plan->large_results.size(), paths.back());
+  }
+  for (size_t first = 0; first < trace.size(); ++first) {
+    std::shared_ptr<const FusedCalls> fusion = fuse_calls(trace.subspan(first));
+    if (!fusion) continue;
+    const size_t last = first + fusion->members.size() - 1;
+    for (size_t position = first + 1; position <= last; ++position) {
+      for (const int source : trace[position].sources) {
+        size_t& until = forecasts_[path_of_result[source]].watch_until;
+        until = std::max(until, position);
+      }
+    }
+    Forecast& forecast = forecasts_[paths[first]];
+    forecast.fusion = std::move(fusion);
+    forecast.misses = 0;
+    first = last;
+  }
+}
+
+}  // namespace fulgur::detail::replay
