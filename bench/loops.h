@@ -34,4 +34,7 @@ void train_as_in_tutorial(const Job& job, StepTimer& timer);
 void run_at_peak(int64_t multiply_adds, StepTimer& timer);
 void train_hand_tuned(const Job& job, StepTimer& timer);
 
+/// So many multiply-adds on this thread, with the widest vectors that the processor has.
+void multiply_in_registers(int64_t count);
+
 }  // namespace bench

@@ -36,15 +36,15 @@ using Floats16 = float __attribute__((vector_size(64)));
 [[gnu::target("avx2,fma")]] void with_avx2(int64_t count) { multiply_and_add<Floats8>(count); }
 #endif
 
-void with_widest_vectors(int64_t count) {
+}  // namespace
+
+void multiply_in_registers(int64_t count) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f")) return with_avx512(count);
   if (__builtin_cpu_supports("fma")) return with_avx2(count);
 #endif
   multiply_and_add<Floats4>(count);
 }
-
-}  // namespace
 
 void run_at_peak(int64_t multiply_adds, StepTimer& timer) {
   const int threads = at::get_num_threads();
@@ -56,7 +56,7 @@ void run_at_peak(int64_t multiply_adds, StepTimer& timer) {
     team.emplace_back([&] {
       for (int64_t left = timer.total_steps; left > 0; --left) {
         step.arrive_and_wait();
-        with_widest_vectors(multiply_adds / threads);
+        multiply_in_registers(multiply_adds / threads);
       }
     });
   }

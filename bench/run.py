@@ -9,6 +9,7 @@ is only reported.
 import argparse
 import contextlib
 import io
+import subprocess
 import sys
 import tempfile
 from collections.abc import Collection, Iterator
@@ -205,13 +206,26 @@ def lora(settings: Settings) -> None:
     lora_step.report(track, results[workload])
 
 
-MODES = {mode.__name__: mode for mode in (compare, inputs, memory, scaling, ranks, saving, lora)}
+def products(settings: Settings) -> None:
+    """The products of large linear layers, as shares of the FMA peak."""
+    subprocess.run([ROOT / "build/dev/bench/bench_products"], check=True)
+
+
+def activations(settings: Settings) -> None:
+    """A deep transformer's memory with and without activation checkpointing."""
+    subprocess.run([ROOT / "build/dev/bench/bench_activations"], check=True)
+
+
+MODES = {
+    mode.__name__: mode
+    for mode in (compare, inputs, memory, scaling, ranks, saving, lora, products, activations)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="modes:\n" + "\n".join(f"  {name:9}{mode.__doc__}" for name, mode in MODES.items()),
+        epilog="modes:\n" + "\n".join(f"  {name:13}{mode.__doc__}" for name, mode in MODES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("mode", nargs="?", choices=MODES, default="compare")
