@@ -1,5 +1,6 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 #include <gtest/gtest.h>
 #include <torch/torch.h>
 
@@ -7,6 +8,7 @@
 
 #include "replay/guard/autograd_hooks.h"
 #include "replay/guard/guard.h"
+#include "support/property.h"
 
 namespace {
 
@@ -101,7 +103,7 @@ TEST_F(WorkAhead, ViewsAndSmallWorkMayComeBetween) {
   const Forward forward = [&](const Tensor& x, int) {
     const Tensor y = convolve(x);
     const Tensor other = torch::ones(3) + 1;
-    return Tensors{other, y.view({8, 16 * 24, 26}).tanh()};
+    return Tensors{other, y.view({8, -1, 26}).tanh()};
   };
   EXPECT_EQ(calls_served(forward, at::MemoryFormat::Contiguous), steps_ahead);
 }
@@ -191,6 +193,130 @@ TEST_F(WorkAhead, IsGivenUpWhereItKeepsFailing) {
     return Tensors{y.relu()};
   };
   EXPECT_EQ(calls_served(forward), 0);
+}
+
+TEST_F(WorkAhead, NeedsLittleMoreMemoryThanSeparateCalls) {
+  const torch::NoGradGuard evaluation;
+  const auto chain = [&](bool keeps_results) -> Forward {
+    return [&, keeps_results](const Tensor& x, int) {
+      Tensors made{convolve(x)};
+      for (int i = 0; i < 6; ++i) {
+        Tensor next = made.back().tanh();
+        if (!keeps_results) made.clear();
+        made.push_back(std::move(next));
+      }
+      return made;
+    };
+  };
+  // Without gradients, a call is recorded when it comes for the second time.
+  EXPECT_EQ(calls_served(chain(true)), 6 * (steps_ahead - 1));
+  // Separate calls hold two results at a time, and so may the convolution.
+  EXPECT_EQ(calls_served(chain(false)), steps_ahead - 1);
+}
+
+TEST_F(WorkAhead, MayUseTheMemoryThatTheBackwardPassWillNeed) {
+  const Forward forward = [&](const Tensor& x, int) {
+    Tensor y = convolve(x);
+    y = y.relu();
+    return Tensors{torch::max_pool2d(y, 3, 1, 1)};
+  };
+  EXPECT_EQ(calls_served(forward), 2 * steps_ahead);
+  const torch::NoGradGuard evaluation;
+  EXPECT_EQ(calls_served(forward), steps_ahead - 1);
+}
+
+using In = const Tensor&;
+using Operation = std::function<Tensor(In a, In b)>;
+
+/// What may come after a call, and what may come in between.
+const std::vector<Operation>& operations() {
+  static const std::vector<Operation> all{
+      [](In a, In) { return a.relu(); },
+      [](In a, In) { return a.tanh(); },
+      [](In a, In) { return a.square(); },
+      [](In a, In) { return a * 0.75; },
+      [](In a, In) { return a + 1e-35; },
+      [](In a, In b) { return a + b; },
+      [](In a, In b) { return a * b.sigmoid(); },
+      [](In a, In b) { return a + b[0]; },
+      [](In a, In b) { return a + b[1]; },
+      [](In a, In b) { return a + b.transpose(2, 3); },
+      [](In a, In b) { return a * (b > 0); },
+      [](In a, In b) { return torch::where(a > b, a, b); },
+      [](In a, In b) { return torch::ones_like(a) - b; },
+      [](In a, In b) { return (a.flatten(1) + b.flatten(1)).view_as(a); },
+      [](In a, In) { return a.to(torch::kBFloat16).to(torch::kFloat); },
+      [](In a, In) { return a.contiguous(); },
+      [](In a, In) { return a.contiguous(at::MemoryFormat::ChannelsLast); },
+      [](In a, In b) { return torch::linear(a, b[0][0], b[0][0][0]); },
+      [](In a, In) { return torch::group_norm(a, 4); },
+      [](In a, In) { return torch::max_pool2d(a, 3, 1, 1); },
+      [](In a, In) { return torch::dropout(a, 0.25, true); },
+      [](In a, In b) {
+        a.variable_data().add_(b.tanh().variable_data());
+        return a;
+      },
+      [](In a, In b) {
+        a.variable_data().narrow(0, 0, 2).sub_(b.variable_data().narrow(0, 2, 2));
+        return a;
+      },
+      [](In a, In) {
+        a.variable_data()[1].neg_();
+        return a;
+      },
+      [](In a, In b) {
+        if (b.requires_grad()) b.mean().backward({}, /*retain_graph=*/true);
+        return a;
+      }};
+  return all;
+}
+
+TEST_F(WorkAhead, KeepsTheBitsOfRandomSteps) {
+  using support::between;
+  std::vector<Operation> kinds = operations();
+  kinds.insert(kinds.end(), 3, [&](In a, In) { return convolve(a); });
+  kinds.insert(kinds.end(), 2, [&](In a, In) { return normalize(a); });
+  struct Place {
+    int64_t kind;
+    /// The kind in the last step but one.
+    int64_t late_kind;
+    int64_t a;
+    int64_t b;
+  };
+  int64_t served = 0;
+  EXPECT_TRUE(rc::check([&] {
+    std::vector<Place> places;
+    for (const int64_t length = between(2, 7); std::ssize(places) < length;) {
+      const int64_t newest = std::ssize(places);
+      const int64_t kind = between(0, std::ssize(kinds) - 1);
+      const Place& place = places.emplace_back(
+          Place{.kind = kind,
+                .late_kind = between(0, 3) > 0 ? kind : between(0, std::ssize(kinds) - 1),
+                .a = between(0, 3) > 0 ? newest : between(0, newest),
+                .b = between(0, newest)});
+      RC_LOG() << kind << "/" << place.late_kind << "(" << place.a << ", " << place.b << ") ";
+    }
+    // With the larger side, a mask is a large result too.
+    const int64_t side = between(0, 7) == 0 ? 66 : 34;
+    const Tensor images = torch::randn({4, 16, side, side});
+    const auto format =
+        support::maybe() ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+    const at::AutoGradMode grad_mode(support::maybe());
+    const bool autocasts = between(0, 5) == 0;
+    at::set_num_threads(between(0, 3) == 0 ? 2 : 1);
+    served += calls_served([&](In, int step) {
+      Tensors made{convolve(images.contiguous(format) * (step + 2))};
+      at::autocast::set_autocast_enabled(at::kCPU, autocasts);
+      for (const auto& [kind, late_kind, a, b] : places)
+        made.push_back(kinds[step == steps - 2 ? late_kind : kind](made[a], made[b]));
+      at::autocast::set_autocast_enabled(at::kCPU, false);
+      at::autocast::clear_cache();
+      for (Tensor& tensor : made) tensor = tensor.to(torch::kFloat);
+      return made;
+    });
+    RC_ASSERT_FALSE(HasFailure());
+  }));
+  EXPECT_GT(served, 0);
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 namespace fulgur::detail::replay {
 
 /// Joins kernels that run close together, where the kernels can be fused and memory allows it.
-void fuse_kernels(Program& program);
+/// The first `settled` instructions may take later ones, but are not joined to each other.
+void fuse_kernels(Program& program, int settled = 0);
 
 /// Gives small buffers that only kernels touch their places in the arena, and says when the others
 /// are allocated and released. A result takes the place of an operand that dies, where the kernel

@@ -7,12 +7,28 @@ namespace fulgur::detail::replay {
 namespace {
 
 constexpr size_t most_remembered = 4096;
+/// A miss wastes more than a hit gains, and three in a row end a fusion.
+constexpr int weight_of_miss = 3;
+constexpr int most_doubt = (3 * weight_of_miss) - 1;
+
+/// The most memory that separate calls need for large results. Where a call saves something, the
+/// backward pass will need a gradient of its result besides.
+int64_t peak_bytes(std::span<const TracedCall> trace) {
+  int64_t peak = 0;
+  for (const TracedCall& call : trace) {
+    const CallPlan& plan = *call.plan;
+    const bool has_gradient = !plan.saved.empty() && !plan.large_results.empty();
+    const int64_t gradient = has_gradient ? plan.optimized.buffers[plan.large_results[0]].bytes : 0;
+    peak = std::max(peak, call.live_bytes + gradient);
+  }
+  return peak;
+}
 
 }  // namespace
 
 void Forecast::count(bool came_true) {
-  misses = std::max(misses + (came_true ? -1 : 3), 0);
-  if (misses > 8) fusion = nullptr;
+  doubt = std::max(doubt + (came_true ? -1 : weight_of_miss), 0);
+  if (doubt > most_doubt) fusion = nullptr;
 }
 
 uint64_t extend_path(uint64_t path, const TracedCall& call) {
@@ -36,8 +52,10 @@ void Forecasts::learn(std::span<const TracedCall> trace, uint64_t path) {
     paths.push_back(extend_path(paths.empty() ? 0 : paths.back(), call));
     path_of_result.resize(path_of_result.size() + call.plan->large_results.size(), paths.back());
   }
+  // A fusion has all its results at once, where separate calls would free some on the way.
+  const int64_t most_bytes = peak_bytes(trace) * 6 / 5;
   for (size_t first = 0; first < trace.size(); ++first) {
-    std::shared_ptr<const FusedCalls> fusion = fuse_calls(trace.subspan(first));
+    std::shared_ptr<const FusedCalls> fusion = fuse_calls(trace.subspan(first), most_bytes);
     if (!fusion) continue;
     const size_t last = first + fusion->members.size() - 1;
     for (size_t position = first + 1; position <= last; ++position) {
@@ -48,7 +66,7 @@ void Forecasts::learn(std::span<const TracedCall> trace, uint64_t path) {
     }
     Forecast& forecast = forecasts_[paths[first]];
     forecast.fusion = std::move(fusion);
-    forecast.misses = 0;
+    forecast.doubt = 0;
     first = last;
   }
 }

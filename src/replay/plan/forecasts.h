@@ -15,7 +15,8 @@ struct Forecast {
   std::shared_ptr<const FusedCalls> fusion{};
   /// The position in the trace of the last call that counts on this one's results being unchanged.
   size_t watch_until = 0;
-  int misses = 0;
+  /// Grows with each miss, and shrinks with each hit.
+  int doubt = 0;
 };
 
 /// The hash of a trace that is one call longer.

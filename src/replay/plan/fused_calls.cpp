@@ -15,10 +15,17 @@ bool may_be_made_early(const TracedCall& call) {
   const auto changes_input = [&](const Operand& operand) {
     return operand.written && program.buffers[operand.buffer].home == Buffer::Home::given;
   };
-  return call.plan->number_arguments.empty() && std::ranges::min(call.sources) >= 0 &&
+  return call.plan->number_arguments.empty() && !call.sources.empty() &&
+         std::ranges::min(call.sources) >= 0 &&
          std::ranges::none_of(program.instructions, [&](const Instruction& instruction) {
            return std::ranges::any_of(instruction.operands, changes_input);
          });
+}
+
+int64_t result_bytes(const CallPlan& plan) {
+  int64_t bytes = 0;
+  for (const int buffer : plan.large_results) bytes += plan.optimized.buffers[buffer].bytes;
+  return bytes;
 }
 
 class Joiner {
@@ -50,17 +57,21 @@ class Joiner {
 
 }  // namespace
 
-std::shared_ptr<const FusedCalls> fuse_calls(std::span<const TracedCall> calls) {
+std::shared_ptr<const FusedCalls> fuse_calls(std::span<const TracedCall> calls,
+                                             int64_t most_bytes) {
   if (std::ranges::count(calls.front().sources, TracedCall::shifted) > 0) return nullptr;
   Joiner joined;
   joined.add(calls.front());
-  const size_t length = joined.fused.program.instructions.size();
+  const auto length = static_cast<int>(joined.fused.program.instructions.size());
+  int64_t bytes = calls.front().live_bytes;
   for (const TracedCall& call : calls.subspan(1)) {
-    if (call.sources.empty() || !may_be_made_early(call)) break;
+    bytes += result_bytes(*call.plan);
+    if (bytes > most_bytes || !may_be_made_early(call)) break;
     Joiner longer = joined;
     longer.add(call);
-    fuse_kernels(longer.fused.program);
-    if (longer.fused.program.instructions.size() > length) break;
+    fuse_kernels(longer.fused.program, length);
+    // Only what can be fused is sure to draw no random numbers and to raise no error.
+    if (std::ssize(longer.fused.program.instructions) > length) break;
     joined = std::move(longer);
   }
   if (joined.fused.members.size() == 1) return nullptr;

@@ -12,13 +12,17 @@ struct TracedCall {
   static constexpr int unknown = -1;
   static constexpr int shifted = -2;
 
-  bool operator==(const TracedCall&) const = default;
+  bool is_same(const TracedCall& other) const {
+    return plan == other.plan && sources == other.sources && first_result == other.first_result;
+  }
 
   std::shared_ptr<const CallPlan> plan;
   /// For each input, the result that it is.
   std::vector<int> sources{};
   /// The number of its own first large result.
   int first_result = 0;
+  /// Of the step's large results, when it returned.
+  int64_t live_bytes = 0;
 };
 
 /// One program for a call and for those that follow it, whose kernels are fused into the first's.
@@ -39,7 +43,8 @@ struct FusedCalls {
   std::vector<SideInput> side_inputs{};
 };
 
-/// Fuses the first call with as many of the next as it can. Null if that is none.
-std::shared_ptr<const FusedCalls> fuse_calls(std::span<const TracedCall> calls);
+/// Fuses the first call with as many of the next as it can, so long as their results and those that
+/// are alive already have at most `most_bytes`. Null if that is none.
+std::shared_ptr<const FusedCalls> fuse_calls(std::span<const TracedCall> calls, int64_t most_bytes);
 
 }  // namespace fulgur::detail::replay

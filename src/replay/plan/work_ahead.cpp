@@ -45,17 +45,22 @@ void WorkAhead::compute(const std::shared_ptr<const CallPlan>& plan, const CallS
   }
 
   if (is_traced) {
-    for (const int buffer : plan->large_results) {
-      const c10::Storage& storage = frame.memory(buffer).storage;
-      paused_.push_back(static_cast<int>(results_.size()));
-      result_in_[storage.unsafeGetStorageImpl()] = paused_.back();
-      results_.push_back(
-          {.watch = WriteWatch(storage), .watch_until = forecast ? forecast->watch_until : 0});
-    }
-    trace_.push_back(std::move(call));
+    trace(std::move(call), frame, forecast ? forecast->watch_until : 0);
     path_ = path;
   }
   resume_watches();
+}
+
+void WorkAhead::trace(TracedCall call, const Frame& frame, size_t watch_until) {
+  for (const int buffer : call.plan->large_results) {
+    const c10::Storage& storage = frame.memory(buffer).storage;
+    paused_.push_back(static_cast<int>(results_.size()));
+    result_in_[storage.unsafeGetStorageImpl()] = paused_.back();
+    results_.push_back({.watch = WriteWatch(storage), .watch_until = watch_until});
+    live_bytes_.add(storage);
+  }
+  call.live_bytes = live_bytes_.total();
+  trace_.push_back(std::move(call));
 }
 
 int WorkAhead::find_result(const at::Tensor& tensor) const {
@@ -67,7 +72,7 @@ int WorkAhead::find_result(const at::Tensor& tensor) const {
 bool WorkAhead::is_intact(int source) const { return results_[source].watch.is_intact(); }
 
 bool WorkAhead::is_pending(const TracedCall& call) const {
-  return pending_ && pending_->fusion->members[pending_->next_member].call == call &&
+  return pending_ && pending_->fusion->members[pending_->next_member].call.is_same(call) &&
          pending_->float_mode == kernels::FloatMode::current() &&
          std::ranges::all_of(call.sources, [&](int source) { return is_intact(source); });
 }
@@ -78,7 +83,8 @@ bool WorkAhead::may_begin(const FusedCalls& fusion, const TracedCall& call) cons
     return storage && is_intact(input.source) &&
            static_cast<int64_t>(storage.nbytes()) == fusion.program.buffers[input.buffer].bytes;
   };
-  return fusion.members.front().call == call && std::ranges::all_of(fusion.side_inputs, is_there);
+  return fusion.members.front().call.is_same(call) &&
+         std::ranges::all_of(fusion.side_inputs, is_there);
 }
 
 void WorkAhead::begin(Forecast& forecast, const CallSite& site, Frame& frame) {
@@ -139,6 +145,7 @@ void WorkAhead::end_step() {
   for (Result& result : results_) result.watch.stop();
   results_.clear();
   result_in_.clear();
+  live_bytes_ = {};
   forecasts_.learn(trace_, path_);
   trace_.clear();
   path_ = 0;

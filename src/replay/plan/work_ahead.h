@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "replay/plan/forecasts.h"
+#include "replay/plan/live_bytes.h"
 #include "replay/plan/write_watch.h"
 
 namespace fulgur::detail::replay {
@@ -49,6 +50,7 @@ class WorkAhead {
   bool may_begin(const FusedCalls& fusion, const TracedCall& call) const;
   void begin(Forecast& forecast, const CallSite& site, Frame& frame);
   void hand_over(const CallPlan& plan, Frame& frame);
+  void trace(TracedCall call, const Frame& frame, size_t watch_until);
   void drop_pending(bool came_true);
   /// Replay's own access to a result must not count as a write.
   void pause_watch(int result);
@@ -59,6 +61,7 @@ class WorkAhead {
   uint64_t path_ = 0;
   std::vector<Result> results_;
   ska::flat_hash_map<const c10::StorageImpl*, int> result_in_;
+  LiveBytes live_bytes_;
   std::vector<int> paused_;
   std::optional<Pending> pending_;
   int64_t calls_served_ = 0;
