@@ -28,7 +28,8 @@ class Completion {
     for (const int64_t end = first_row + rows; first_row < end;) {
       const int64_t sample = first_row / rows_;
       const int64_t next = std::min(end, (sample + 1) * rows_);
-      if ((made_[sample] += (next - first_row) * columns) % size_ == 0) go_on_(sample);
+      const int64_t made = made_[sample] += (next - first_row) * columns;
+      if (made % size_ == 0) go_on_(sample);
       first_row = next;
     }
   }

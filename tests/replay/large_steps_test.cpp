@@ -154,6 +154,44 @@ TEST(LargeSteps, AGradientThatALeafHasTakenIsNotOverwritten) {
   }
 }
 
+TEST(LargeSteps, MayBeInterruptedAfterACallHasWorkedAhead) {
+  const int threads = at::get_num_threads();
+  const auto fit_another = [](In y) {
+    const auto build = [y = y.detach()](Net& net) {
+      net.loss = [y, gain = net.weight(torch::ones({1}))](In, In, fulgur::Step&) {
+        y.variable_data().add_(y.tanh());
+        return (gain * y.relu()).mean();
+      };
+    };
+    EXPECT_EQ(twins::fit({.build = build, .options = {.max_epochs = 1}}, true).error, "");
+  };
+  const std::vector<std::function<void(In)>> interruptions{
+      [](In y) { EXPECT_THROW(y.add(torch::ones(7)), c10::Error); },
+      [](In /*y*/) { throw std::runtime_error("the step gives up"); },
+      [](In y) { fulgur::checkpoint_activations([](In x) { return x.relu().tanh(); }, y); },
+      [](In y) { y.register_hook([](In gradient) { return gradient * 2; }); },
+      [&](In /*y*/) { at::set_num_threads(threads + 1); },
+      fit_another};
+  for (size_t i = 0; i < interruptions.size(); ++i) {
+    SCOPED_TRACE(i);
+    const auto build = [&](Net& net) {
+      at::set_num_threads(threads);
+      const nn::Conv2d convolution = net.add(nn::Conv2d(channels, channels, 1));
+      const nn::BatchNorm2d norm = net.add(nn::BatchNorm2d(channels));
+      net.loss = net.validation = [&, convolution, norm](In, In, fulgur::Step&) {
+        const Tensor h = convolution.ptr()->forward(random_images());
+        const Tensor y = norm.ptr()->forward(h);
+        if (net.calls == 5 && y.requires_grad()) interruptions[i](y);
+        const Tensor z = torch::max_pool2d((y + h).relu(), 2);
+        net.keep(z.detach());
+        return z.mean();
+      };
+    };
+    twins::expect_same_bits({.build = build, .options = {.max_epochs = 1}});
+  }
+  at::set_num_threads(threads);
+}
+
 TEST(LargeSteps, HaveTheSameBitsWithAndWithoutReplay) {
   int64_t steps = 0;
   int64_t replayed = 0;
