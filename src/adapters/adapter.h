@@ -7,6 +7,8 @@
 
 namespace fulgur::detail {
 
+constexpr int64_t largest_lora_rank = 16'384;
+
 /// One layer's low-rank adapter. The layer computes with `weight + alpha / rank * b @ a`.
 struct Adapter {
   std::string layer;  ///< For messages.

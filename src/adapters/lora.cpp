@@ -13,11 +13,11 @@ namespace fulgur {
 
 namespace {
 
-constexpr int64_t largest_lora_rank = 16'384;
-
 void check_lora_options(const LoraOptions& options) {
-  if (options.rank < 1 || options.rank > largest_lora_rank)
-    detail::fail("add_lora: rank must be from 1 to {}, but is {}", largest_lora_rank, options.rank);
+  if (options.rank < 1 || options.rank > detail::largest_lora_rank) {
+    detail::fail("add_lora: rank must be from 1 to {}, but is {}", detail::largest_lora_rank,
+                 options.rank);
+  }
   if (!(options.alpha > 0) || !std::isfinite(options.alpha))
     detail::fail("add_lora: alpha must be positive and finite, but is {}", options.alpha);
   if (!(options.dropout >= 0 && options.dropout < 1))

@@ -27,14 +27,23 @@ ConfigJson parse_config(const std::string& text) {
     if (depth > deepest_config) fail("adapter_config.json is nested over {} deep", deepest_config);
     return true;
   };
-  ConfigJson config = ConfigJson::parse(text, limit, /*allow_exceptions=*/false);
+  ConfigJson config;
+  try {
+    config = ConfigJson::parse(text, limit);
+  } catch (const ConfigJson::exception& error) {
+    const std::string_view reason = error.what();
+    fail("adapter_config.json is not a JSON object in UTF-8: {}",
+         reason.substr(reason.find(' ') + 1, 200));
+  }
   if (!config.is_object()) fail("adapter_config.json is not a JSON object");
   return config;
 }
 
+/// As Python's `if` takes it.
 bool is_switched_on(const ConfigJson& config, const char* key) {
   const auto found = config.find(key);
-  return found != config.end() && !found->empty() && *found != false;
+  return found != config.end() && !found->empty() && *found != false && *found != 0 &&
+         *found != ConfigJson("");
 }
 
 double config_number(const ConfigJson& value, std::string_view key) {
@@ -50,7 +59,7 @@ void refuse_lora_variants(const ConfigJson& config) {
         setting);
   };
   if (const auto type = config.value("peft_type", ConfigJson()); type != "LORA")
-    refuse("peft_type to " + type.dump());
+    fail("peft_type in adapter_config.json is {:.60}, and only \"LORA\" is supported", type.dump());
   for (const char* key :
        {"alora_invocation_tokens", "arrow_config", "layer_replication", "lora_bias",
         "target_parameters", "trainable_token_indices", "use_dora", "use_qalora"}) {

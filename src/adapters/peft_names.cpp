@@ -32,12 +32,16 @@ std::string to_peft_name(const std::string& name, const std::set<std::string>& a
   return result;
 }
 
-std::string from_peft_name(std::string_view name) {
+std::optional<std::string> from_peft_name(std::string_view name,
+                                          const std::set<std::string>& submodules) {
   if (name.starts_with(peft_prefix)) name.remove_prefix(peft_prefix.size());
   std::string result;
   while (!name.empty()) {
     const std::string_view part = first_part_of(name);
-    if (part != peft_base_layer) result += part;
+    // The model itself may have a submodule with one of PEFT's names.
+    const bool is_own = submodules.contains(result + std::string(part.substr(0, part.size() - 1)));
+    if (!is_own && (part == "modules_to_save." || part == "original_module.")) return std::nullopt;
+    if (is_own || part != peft_base_layer) result += part;
     name.remove_prefix(part.size());
   }
   return result;

@@ -1,6 +1,7 @@
 // What PEFT calls the files of an adapter, and the tensors in them.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -16,6 +17,8 @@ std::string matrix_name(const std::string& layer, std::string_view matrix);
 
 /// PEFT wraps the model, and each adapted layer, which becomes the wrapper's `base_layer`.
 std::string to_peft_name(const std::string& name, const std::set<std::string>& adapted_layers);
-std::string from_peft_name(std::string_view name);
+/// None for the spare copies of a layer in modules_to_save, which PEFT writes with bias = "all".
+std::optional<std::string> from_peft_name(std::string_view name,
+                                          const std::set<std::string>& submodules);
 
 }  // namespace fulgur::detail

@@ -1,4 +1,5 @@
 #include "adapters/adapted.h"
+#include "weights/fixtures.h"
 
 namespace {
 
@@ -71,6 +72,7 @@ TEST_F(LoraFiles, ThatAreNotPlainLoraAreRefused) {
   const std::string lora = R"({"peft_type": "LORA", )";
   for (const auto& [text, reason] : std::vector<std::pair<std::string, std::string>>{
            {"{", "not a JSON object"},
+           {"{\n\"r\": 2,\n}", "line 3"},
            {std::string(100'000, '['), "nested"},
            {std::string(2'000'000, ' '), "1 MiB"},
            {R"({"peft_type": "IA3"})", "IA3"},
@@ -85,6 +87,70 @@ TEST_F(LoraFiles, ThatAreNotPlainLoraAreRefused) {
   std::filesystem::remove(config);
   EXPECT_THAT(refusal(other), Mentions("no adapter_config.json"));
   EXPECT_THAT(error_of([&] { save_lora(other, folder.path()); }), Mentions("no adapters"));
+}
+
+TEST_F(LoraFiles, TakeZeroForFalse) {
+  std::string text = read_file(config);
+  write_file(config, text.insert(1, R"("use_rslora": 0, "use_dora": 0,)"));
+  TinyLanguageModel other;
+  load_lora(other, folder.path());
+  EXPECT_EQ(distance_of(other), 0);
+}
+
+TEST_F(LoraFiles, WithoutProperMatricesAreRefused) {
+  const std::filesystem::path pickled = folder.path() / "adapter_model.bin";
+  std::filesystem::remove(folder.path() / "adapter_model.safetensors");
+  TinyLanguageModel other;
+  EXPECT_THAT(refusal(other), Mentions("no adapter_model.safetensors"));
+  for (const auto& [rank, type] : {std::pair(20'000, torch::kFloat), std::pair(2, torch::kLong)}) {
+    save_weights(Zeros({{"up.lora_A.weight", torch::zeros({rank, 8}, type)},
+                        {"up.lora_B.weight", torch::zeros({12, rank}, type)}}),
+                 pickled);
+    EXPECT_THAT(refusal(other), Mentions("\"up\"", "floating-point", "16384"));
+  }
+}
+
+TEST_F(LoraFiles, MayHavePeftsSpareCopiesOfABias) {
+  std::filesystem::remove(folder.path() / "adapter_model.safetensors");
+  const Zeros file({{"up.lora_A.weight", torch::zeros({2, 8})},
+                    {"up.lora_B.weight", torch::zeros({12, 2})},
+                    {"norm.bias", torch::zeros(8)},
+                    {"norm.modules_to_save.bias", torch::zeros(8)},
+                    {"norm.original_module.bias", torch::zeros(8)}});
+  file["norm.bias"].fill_(3);
+  save_weights(file, folder.path() / "adapter_model.bin");
+  TinyLanguageModel other;
+  load_lora(other, folder.path());
+  EXPECT_THAT(values_of(other.norm->bias), testing::Each(3));
+}
+
+TEST_F(LoraFiles, KeepATieOrAreRefused) {
+  TinyLanguageModel tied(/*tied=*/true), other(/*tied=*/true);
+  // As PEFT saves modules_to_save = ["head"].
+  unfreeze(model, {"head"});
+  save_lora(model, folder.path());
+  EXPECT_THAT(refusal(tied), Mentions("head.weight apart from embedding.weight", "ties"));
+  unfreeze(model, {"embedding"});
+  save_lora(model, folder.path());
+  EXPECT_THAT(refusal(tied), Mentions("embedding.weight apart from head.weight"));
+
+  add_lora(tied, {.targets = {"up"}});
+  unfreeze(tied, {"head"});
+  tied.head_weight.detach().mul_(2);
+  save_lora(tied, folder.path());
+  load_lora(other, folder.path());
+  EXPECT_TRUE(weights_of(other).equal(weights_of(tied)));
+}
+
+TEST_F(LoraFiles, KeepALayerThatHasTheNameOfPeftsWrapper) {
+  torch::nn::Module saved, loaded;
+  for (torch::nn::Module* each : {&saved, &loaded})
+    each->register_module("base_layer", torch::nn::Linear(3, 2));
+  add_lora(saved, {.targets = {"base_layer"}});
+  unfreeze(saved, {"*"});
+  save_lora(saved, folder.path());
+  load_lora(loaded, folder.path());
+  EXPECT_TRUE(weights_of(loaded).equal(weights_of(saved)));
 }
 
 TEST_F(LoraFiles, WarnThatPeftDiffersForMultiheadAttention) {

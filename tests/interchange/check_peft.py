@@ -100,6 +100,7 @@ def main() -> None:
         check.to_peft(2, "transformer", 3, "lm_head", 0, "*.c_fc.bias,*.ln_f", tied=True)
         check.from_peft(target_modules="all-linear", lora_alpha=16, lora_dropout=0.1)
         check.from_peft(target_modules=["c_proj", "lm_head"], use_rslora=True, tied=True)
+        check.from_peft(target_modules=["c_attn"], modules_to_save=["ln_f"], bias="all")
 
         check = Comparison(transformers.LlamaForCausalLM(llama), tokens, folder)
         check.to_peft(4, "*.q_proj,*.v_proj", 2, "*.mlp", 0, "lm_head")
