@@ -78,9 +78,11 @@ BaseChecksums frozen_base(const torch::nn::Module& module,
                           const std::vector<std::string>& patterns) {
   const NamedWeights weights = named_weights(module);
   const auto parameters = module.named_parameters();
+  // Where nothing trains, as after merge_lora, the flags do not tell what was trained.
+  const bool trains = std::ranges::any_of(parameters.values(), &torch::Tensor::requires_grad);
   std::set<WeightIdentity> stored;
   for (const auto& [name, weight] : weights) {
-    const bool is_frozen = (parameters.contains(name) && !weight.requires_grad()) ||
+    const bool is_frozen = (trains && parameters.contains(name) && !weight.requires_grad()) ||
                            std::ranges::any_of(patterns, [&](const std::string& pattern) {
                              return matches_name(pattern, name);
                            });

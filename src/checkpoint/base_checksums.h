@@ -17,8 +17,8 @@ std::string weight_checksum(const torch::Tensor& weight);
 /// Whether the weight has those values, if need be after converting its floating-point type.
 bool has_checksum(const torch::Tensor& weight, const std::string& checksum);
 
-/// The base of a module whose history is unknown: the parameters that require no gradient, and
-/// whatever matches the patterns. A tied weight needs that under each of its names.
+/// The base of a module whose history is unknown: the parameters that require no gradient, if any
+/// other does, and whatever matches the patterns. A tied weight needs that under each of its names.
 BaseChecksums frozen_base(const torch::nn::Module& module,
                           const std::vector<std::string>& patterns = {});
 

@@ -31,9 +31,10 @@ BaseWeights::Stamp BaseWeights::stamp_of(const torch::Tensor& weight) {
 bool BaseWeights::tracks(const NamedWeights& weights) const {
   std::set<const c10::TensorImpl*> present;
   for (const auto& entry : weights) present.insert(entry.second.unsafeGetTensorImpl());
-  return !module_.empty() && std::ranges::all_of(module_, [&](const WeakTensor& weight) {
-    return weight.expired() || present.contains(weight._unsafe_get_target());
-  }) && !std::ranges::all_of(module_, &WeakTensor::expired);
+  // Parts may have been replaced since, or adapters merged.
+  return std::ranges::any_of(module_, [&](const WeakTensor& weight) {
+    return !weight.expired() && present.contains(weight._unsafe_get_target());
+  });
 }
 
 void BaseWeights::follow(const NamedWeights& weights) {
@@ -110,6 +111,7 @@ void BaseWeights::drop_changed(const NamedWeights& weights) {
 
 std::vector<std::string> BaseWeights::verify(const torch::nn::Module& module) {
   const NamedWeights weights = named_weights(module);
+  if (!tracks(weights)) return {};
   drop_changed(weights);
   std::vector<std::string> unnoticed;
   std::erase_if(entries_, [&](const auto& entry) {

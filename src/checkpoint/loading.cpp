@@ -108,8 +108,11 @@ LoadReport load_weights(torch::nn::Module& module, const std::filesystem::path& 
     unused_patterns = detail::drop_ignored(weights, in_file.weights, options);
     plan.emplace(weights, in_file.weights, options.prefixes);
   });
-  for (const std::string& pattern : unused_patterns)
-    detail::warn("load_weights: {:?} in .ignore matches nothing in the file or the model", pattern);
+  for (const std::string& pattern : unused_patterns) {
+    detail::warn("load_weights: {:?} in .ignore matches nothing{}", pattern,
+                 options.prefixes.empty() ? " in the file or the model"
+                                          : "; a tensor that the model has goes by its name there");
+  }
   if (!plan->report.ok()) detail::judge_mismatch(*plan, weights, in_file, options, file.path());
   file.guarded([&] { verify_plan(*plan, weights); });
   if (options.check_base) {
@@ -143,10 +146,11 @@ void save_weights(const torch::nn::Module& module, const std::filesystem::path& 
   }
   const detail::BaseChecksums base = detail::frozen_base(module, options.frozen);
   if (base.empty()) {
-    detail::warn(
-        "save_weights: no parameter is frozen, so \"{}\" gets all weights. A Freeze callback "
-        "unfreezes its parameters when fit ends; name them in .frozen",
-        path.string());
+    const bool trains = std::ranges::any_of(module.parameters(), &torch::Tensor::requires_grad);
+    detail::warn("save_weights: no parameter is {}, so \"{}\" gets all weights. {} in .frozen",
+                 trains ? "frozen" : "trainable", path.string(),
+                 trains ? "A Freeze callback unfreezes its parameters when fit ends; name them"
+                        : "Name the base weights");
   }
   std::erase_if(weights, [&](const auto& entry) { return base.contains(entry.first); });
   detail::write_weights(path, weights, base);

@@ -163,7 +163,8 @@ FitResult run_fit(Session& session, Module& module, DataModule& data, const RunO
               .validation = data.val_dataloader()};
       const auto set_up = [&] {
         place_module(module, run.compute.device, trainer);
-        if (!checkpoint) run.strategy->broadcast_model(run.progress.seed);
+        if (!checkpoint || checkpoint->contains("base"))
+          run.strategy->broadcast_model(run.progress.seed);
         prepare(fit);
         record_start(fit);
         std::ranges::copy_if(run.hooks, std::back_inserter(fit.refillers),
@@ -200,6 +201,8 @@ EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, D
     const auto set_up = [&] {
       place_module(module, run.compute.device, trainer);
       if (checkpoint) {
+        // Its base weights are those of rank 0.
+        if (checkpoint->contains("base")) run.strategy->broadcast_model(run.progress.seed);
         restore(run, *checkpoint);
         if (trainer.enable_progress_bar && run.group().rank() == 0 &&
             checkpoint->path() != options.ckpt_path)

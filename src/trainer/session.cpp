@@ -111,6 +111,7 @@ void Session::save_checkpoint(Module& module, const std::filesystem::path& path)
     wait_for_rank_zero(hardware_.processes, options_.distributed_timeout);
     return;
   }
+  if (options_.save_trainable_only) base_.verify(module);
   std::optional<State> whole = finished_fit_.state_with(module);
   if (whole && options_.save_trainable_only)
     whole = trainable_part(*whole, base_.checksums(module));

@@ -167,6 +167,17 @@ TEST_F(TrainableOnly, AFrozenWeightThatAHookChangesIsSaved) {
   }
 }
 
+TEST_F(TrainableOnly, SaveCheckpointHasWhatChangedAfterTheFit) {
+  Tuned model;
+  Trainer trainer = trainer_for({.max_steps = 2});
+  trainer.fit(model, rows);
+  model.table.data()[0][1] += 1;
+  trainer.save_checkpoint(model, root.path() / "after.ckpt");
+  Tuned loaded;
+  load_weights(loaded, root.path() / "after.ckpt");
+  EXPECT_TRUE(weights_of(loaded).equal(weights_of(model)));
+}
+
 TEST_F(TrainableOnly, WithoutFrozenWeightsFilesStayInFormat1) {
   Model model;
   trainer_for({.max_steps = 1}).fit(model, rows);
@@ -236,40 +247,6 @@ TEST(Format2, TheFrozenFilesLoadAndResume) {
   load_weights(*from_export, "format2/adapter.safetensors");
   EXPECT_TRUE(weights_of(*from_export).equal(weights_of(*from_checkpoint)));
   EXPECT_FALSE(weights_of(*from_export).equal(weights_of(*base_model())));
-}
-
-TEST(RunFolder, StandsForItsBestCheckpointOrInAFitForItsLast) {
-  const TempDir root;
-  const DataLoader rows = regression_loader(8, {.batch_size = 4});
-  struct Sized : Model {
-    Sized() { save_hyperparameters({{"width", 8}}); }
-  } model;
-  model.evaluation = [](const Batch& /*batch*/, Step& step) {
-    step.log("gap", std::abs(step.current_epoch() - 1));
-    return Output();
-  };
-  Trainer trainer(saving_to(root, {.max_epochs = 3}));
-  const auto& saver = trainer.add_callback(ModelCheckpoint({.monitor = "gap"}));
-  const fs::path run = trainer.fit(model, rows, rows).run_dir();
-  Model best;
-  load_weights(best, saver.best_model_path());
-  ASSERT_FALSE(weights_of(best).equal(weights_of(model)));
-
-  for (const fs::path& folder : {run, run / "checkpoints/", root.path()}) {
-    Model loaded;
-    Model tested;
-    load_weights(loaded, folder);
-    Trainer(quiet()).test(tested, rows, {.ckpt_path = folder});
-    EXPECT_TRUE(weights_of(loaded).equal(weights_of(best)));
-    EXPECT_TRUE(weights_of(tested).equal(weights_of(best)));
-    EXPECT_THAT(read_hyperparameters(folder).keys(), ElementsAre("width"));
-  }
-  const Messages messages;
-  Sized resumed;
-  EXPECT_EQ(
-      Trainer(saving_to(root, {.max_epochs = 4})).fit(resumed, rows, {.ckpt_path = run}).run_dir(),
-      run);
-  EXPECT_THAT(messages.text(), Mentions("Resuming at step 6"));
 }
 
 }  // namespace

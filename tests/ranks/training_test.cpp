@@ -270,4 +270,32 @@ TEST(Ranks, AllDropAWindowInWhichOneHasANaN) {
   EXPECT_TRUE(poisoned.equal(train(false)));
 }
 
+TEST(Ranks, TakeTheBaseWeightsOfACheckpointFromRankZero) {
+  const TempDir own;
+  std::string file = own.path() / "part.ckpt";
+  const auto own_model = [] {
+    auto model = std::make_unique<Model>();
+    model->first->weight.requires_grad_(false).add_(own_rank());
+    return model;
+  };
+  const DataLoader rows = regression_loader(12, {.batch_size = 2});
+  const auto train = [&](int64_t steps, bool resumes) {
+    seed_everything(1);
+    const auto model = own_model();
+    Trainer trainer(on_ranks({.max_steps = steps, .save_trainable_only = true}));
+    trainer.add_callback(Spy()).train_start = [&](Context& context) {
+      file = context.broadcast_state({{"file", file}}).get<std::string>("file");
+    };
+    trainer.fit(*model, rows, {.ckpt_path = resumes ? file : ""});
+    if (steps == 1) trainer.save_checkpoint(*model, file);
+    return weights_of(*model);
+  };
+  const torch::Tensor saved = train(1, false);
+  const auto tested = own_model();
+  Trainer(on_ranks()).test(*tested, rows, {.ckpt_path = file});
+  EXPECT_TRUE(weights_of(*tested).equal(saved));
+  const torch::Tensor resumed = train(4, true);
+  EXPECT_TRUE(resumed.equal(train(4, false)));
+}
+
 }  // namespace
