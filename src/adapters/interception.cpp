@@ -49,18 +49,29 @@ torch::Tensor with_delta(const torch::Tensor& tensor) {
 }
 
 /// The mark of a copy would be wrong after arithmetic in place, and without it the adapter is lost.
-void refuse_writes_to_copies(const MarkedCall& call) {
-  if (call.is({"copy_"})) return;
+/// That of a view would be wrong after a change of shape.
+void update_marks_of_written(const MarkedCall& call) {
   for (size_t i = 0; i < call.size(); ++i) {
     if (!call.writes(i)) continue;
     for (const SharedMark& mark : marks_in(call[i])) {
-      if (!mark->is_copy) continue;
+      const bool reshapes_view =
+          call.op().hasTag(at::Tag::inplace_view) && !call[i].is(mark->adapter->weight);
+      if (!mark->is_copy && !reshapes_view) continue;
+      if (call.is({"copy_"}) && !call[i].toTensor().is_view())
+        return clear_mark(call[i].toTensor());
       fail(
-          "LoRA: {} changes a copy of the adapted weight of \"{}\" in place; use the operator that "
+          "LoRA: {} changes a {} of the adapted weight of \"{}\" in place; use the operator that "
           "returns a new tensor, or copy the base values with weight.detach().clone()",
-          call.schema().name(), mark->adapter->layer);
+          call.schema().name(), mark->is_copy ? "copy" : "view", mark->adapter->layer);
     }
   }
+}
+
+/// LibTorch's optimizers apply L2 weight decay as `grad.add(weight, rate)`.
+bool is_weight_decay(const MarkedCall& call) {
+  if (!call.is({"add"}) || !call[0].isTensor() || !call[1].isTensor()) return false;
+  const torch::Tensor& weight = call[1].toTensor();
+  return weight.is_leaf() && weight.grad().is_same(call[0].toTensor());
 }
 
 /// Whether an in-place or `out` call computes an activation from the weight. Any other initializes,
@@ -84,10 +95,10 @@ bool writes_activation(const MarkedCall& call) {
 Values serve_marked(const MarkedCall& call) {
   if (auto product = low_rank_product(call)) return {*std::move(product)};
   if (call.schema().is_mutable()) {
-    refuse_writes_to_copies(call);
+    update_marks_of_written(call);
     return writes_activation(call) ? call.run_with(with_delta) : call.run_ignoring_marks();
   }
-  if (call.is({"detach", "data"})) return call.run_with(without_mark);
+  if (call.is({"detach", "data"}) || is_weight_decay(call)) return call.run_with(without_mark);
   // As in PEFT, an embedding that is tied to an adapted layer stays as it is.
   if (call.is({"embedding", "embedding_bag"})) {
     for (const SharedMark& mark : call.marks()) mark->adapter->used_as_embedding = true;

@@ -64,6 +64,11 @@ void set_mark(const torch::Tensor& tensor, AdapterMark mark) {
   KeySetAccess::of(tensor) = tensor.key_set().add(adapter_key);
 }
 
+void clear_mark(const torch::Tensor& tensor) {
+  tensor.unsafeGetTensorImpl()->set_backend_meta({});
+  KeySetAccess::of(tensor) = tensor.key_set().remove(adapter_key);
+}
+
 SharedMark mark_of(const torch::Tensor& tensor) {
   if (!tensor.key_set().has(adapter_key)) return nullptr;
   c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();

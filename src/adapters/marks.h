@@ -44,6 +44,8 @@ class WeightMark {
 
 /// Marks a new view or copy of a marked tensor.
 void set_mark(const torch::Tensor& tensor, AdapterMark mark);
+/// For a copy whose values are replaced.
+void clear_mark(const torch::Tensor& tensor);
 
 /// Null if it has none.
 SharedMark mark_of(const torch::Tensor& tensor);

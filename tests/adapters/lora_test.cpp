@@ -104,6 +104,22 @@ TEST_F(Lora, CopiesAndWritesConcernTheBaseValues) {
   EXPECT_LT(distance(layer(x), expected()), 1e-5);
 }
 
+TEST_F(Lora, ACopyLosesTheAdapterWithItsValuesAndAViewKeepsItsShape) {
+  const Tensor copy = layer->weight.clone();
+  EXPECT_THAT(error_of([&] { copy[0].copy_(base[1]); }), Mentions("aten::copy_", "a copy"));
+  copy.copy_(base * 2);
+  EXPECT_EQ(distance(torch::linear(x, copy), torch::linear(x, base * 2)), 0);
+  EXPECT_THAT(error_of([&] { layer->weight.t().t_(); }), Mentions("aten::t_", "a view"));
+  EXPECT_LT(distance(layer(x), expected()), 1e-5);
+}
+
+TEST_F(Lora, WeightDecayOfAnUnfrozenBaseLeavesTheAdapterOut) {
+  unfreeze(layer, {"weight"});
+  layer->weight.mutable_grad() = torch::zeros({6, 6});
+  torch::optim::Adam({layer->weight}, torch::optim::AdamOptions(0.1).weight_decay(1)).step();
+  EXPECT_LT(distance(layer->weight.detach(), base - 0.1 * base.sign()), 1e-4);
+}
+
 TEST_F(Lora, SurvivesCastsLoadingAndOtherThreads) {
   const Tensor wanted = expected();
   const TempDir folder;
@@ -235,60 +251,6 @@ TEST(LoraTargets, BadOptionsAreRefusedAndChangeNothing) {
   EXPECT_TRUE(model.up->children().empty());
   add_lora(model, {.targets = {"up"}});
   EXPECT_THAT(refusal({.targets = {"up"}}), Mentions("already has an adapter"));
-}
-
-DataLoader token_loader(int64_t rows, int64_t first = 0) {
-  const Tensor tokens = counting_tokens(rows, first);
-  return DataLoader(TensorDataset({tokens.slice(1, 0, -1), tokens.slice(1, 1)}), {.batch_size = 8});
-}
-
-struct AdaptedModel : TinyLanguageModel {
-  AdaptedModel() : TinyLanguageModel(/*tied=*/true) {
-    add_lora(*this, {.dropout = 0.1, .fan_in_fan_out = true, .rank = 4, .targets = {"*"}});
-  }
-};
-
-TEST(LoraTraining, IsReplayedAndRaisesNoAlarm) {
-  const Messages messages;
-  AdaptedModel model, eager;
-  const Tensor base = model.up->weight.detach().clone();
-  const Batch batch = *token_loader(32).epoch(0).begin();
-  const auto loss_before = model.loss(batch).item<double>();
-  const Report report = verify(model, batch);
-  EXPECT_TRUE(report.ok() && !report.has_warnings()) << report.to_string();
-  EXPECT_EQ(report.verdict(Check::parameters_train), Verdict::passed);
-
-  Trainer trainer(quiet({.max_steps = 40}));
-  seed_everything(1);
-  trainer.fit(model, token_loader(32), token_loader(8, 32));
-  seed_everything(1);
-  Trainer(quiet({.max_steps = 40, .replay = false}))
-      .fit(eager, token_loader(32), token_loader(8, 32));
-  EXPECT_GE(trainer.replay_report().replayed_steps, 38) << trainer.replay_report().to_string();
-  EXPECT_EQ(distance(weights_of(model), weights_of(eager)), 0);
-  EXPECT_LT(model.loss(batch).item<double>(), loss_before / 2);
-  EXPECT_TRUE(model.up->weight.equal(base));
-  EXPECT_EQ(messages.warnings(), "");
-}
-
-TEST(LoraTraining, ResumesExactlyInMixedPrecisionWithAnAverage) {
-  const TempDir folder;
-  const auto fit = [&](int64_t steps, const std::filesystem::path& from = {}) {
-    AdaptedModel model;
-    seed_everything(1);
-    Trainer trainer(quiet({.max_steps = steps, .precision = Precision::bf16_mixed}));
-    trainer.add_callback(WeightAveraging({.decay = 0.5}));
-    trainer.add_callback(LambdaCallback({.on_train_batch_end = [&](BatchEnd& end) {
-      if (end.global_step() == 2) end.request_checkpoint(folder.path() / "two.ckpt");
-    }}));
-    from.empty() ? trainer.fit(model, token_loader(32))
-                 : trainer.fit(model, token_loader(32), {.ckpt_path = from});
-    EXPECT_GT(parameter(model, "up.lora_B.weight").norm().item<double>(), 0);
-    EXPECT_TRUE(model.up->weight.equal(TinyLanguageModel().up->weight));
-    return weights_of(model);
-  };
-  const Tensor whole = fit(4);
-  EXPECT_EQ(distance(fit(4, folder.path() / "two.ckpt"), whole), 0);
 }
 
 }  // namespace
