@@ -159,11 +159,13 @@ std::optional<CheckpointFile> pick_checkpoint(const std::vector<fs::path>& runs,
 
 CheckpointFile checkpoint_at(const fs::path& path, Pick pick) {
   if (std::error_code unknown; !fs::is_directory(path, unknown)) return CheckpointFile(path);
-  auto file = pick_checkpoint(runs_in(path), pick);
-  if (!file) file = pick_checkpoint(runs_in(path), Pick::last);
-  if (!file)
-    fail("there is no checkpoint in \"{}\"; name a run's folder, or a file", path.string());
-  return std::move(*file);
+  for (const fs::path& run : runs_in(path)) {
+    // A run that was stopped in its first epoch has no best, and an older run's is another model.
+    for (const Pick tried : {pick, Pick::last}) {
+      if (auto file = pick_checkpoint({run}, tried)) return std::move(*file);
+    }
+  }
+  fail("there is no checkpoint in \"{}\"; name a run's folder, or a file", path.string());
 }
 
 }  // namespace fulgur::detail
