@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <set>
 
 #include "checkpoint/base_checksums.h"
 #include "checkpoint/format.h"
@@ -10,7 +9,6 @@
 #include "checkpoint/python/write_torch_file.h"
 #include "checkpoint/weights_file.h"
 #include "core/fail.h"
-#include "core/text.h"
 
 namespace fulgur::detail {
 
@@ -61,37 +59,6 @@ NamedWeights read_weights(const std::filesystem::path& path, const std::string& 
   });
   file.warn_of_other_weights(key, "export", "--key average");
   return weights;
-}
-
-NamedWeights read_base_weights(const std::filesystem::path& path, const BaseChecksums& base) {
-  std::set<c10::ScalarType> types;
-  for (const auto& entry : base) types.insert(stored_checksum(entry.second).type);
-  NamedWeights by_checksum;
-  for (const auto& [name, weight] : read_weights(path)) {
-    for (const c10::ScalarType type : types) {
-      const bool converts = weight.is_floating_point() && c10::isFloatingType(type);
-      if (!can_be_base(weight) || (!converts && weight.scalar_type() != type)) continue;
-      const torch::Tensor converted = weight.to(type);
-      by_checksum.emplace(weight_checksum(converted), converted);
-    }
-  }
-  NamedWeights found;
-  std::vector<std::string> absent;
-  for (const auto& [name, checksum] : base) {
-    const auto weight = by_checksum.find(checksum);
-    if (weight == by_checksum.end()) {
-      absent.push_back(name);
-    } else {
-      found.emplace(name, weight->second);
-    }
-  }
-  if (!absent.empty()) {
-    fail(
-        "\"{}\" has other base weights: it lacks the values of {} of {} tensors ({}); name the "
-        "file that the run began from",
-        path.string(), absent.size(), base.size(), join_names(absent, 4));
-  }
-  return found;
 }
 
 NamedWeights rename_weights(const NamedWeights& weights, const Prefixes& prefixes) {

@@ -22,9 +22,6 @@ using BaseChecksums = std::map<std::string, std::string>;
 NamedWeights read_weights(const std::filesystem::path& path, const std::string& key = {},
                           BaseChecksums* base = nullptr);
 
-/// Those base weights, taken from another file. Their names there do not matter.
-NamedWeights read_base_weights(const std::filesystem::path& path, const BaseChecksums& base);
-
 /// Replaces each name's longest prefix; other names stay. An error if two would get one name.
 NamedWeights rename_weights(const NamedWeights& weights, const Prefixes& prefixes);
 

@@ -85,6 +85,8 @@ TEST_F(Tool, InspectsAndExportsOnlyTheTrainableWeights) {
   EXPECT_THAT(complaint(tool("export last part.pt")), HasSubstr("--base"));
   EXPECT_THAT(complaint(tool("export last x.pt --base other.pt"), 1),
               Mentions("other base weights", "first.weight"));
+  EXPECT_THAT(complaint(tool("export last base/model.safetensors --base base")),
+              HasSubstr("is the file to read"));
   EXPECT_THAT(tool("export last whole.pt --base base").out, HasSubstr("Wrote 4 tensors"));
 
   support::Model part;
@@ -93,6 +95,22 @@ TEST_F(Tool, InspectsAndExportsOnlyTheTrainableWeights) {
   part.first->bias.detach().zero_();
   fulgur::load_weights(part, "whole.pt");
   EXPECT_TRUE(support::weights_of(part).equal(support::weights_of(model)));
+}
+
+TEST_F(Tool, TakesBaseWeightsFromAnExportedModel) {
+  fs::copy(sources_ / "../exported/fixtures/transformer.pt2", "base.pt2");
+  const fulgur::ExportedModule tuned = fulgur::load_exported("base.pt2");
+  fulgur::freeze(tuned, {"*"}, {.except = {"norm"}});
+  tuned->named_parameters()["norm.bias"].detach().add_(1);
+  fulgur::save_weights(tuned, "part.safetensors", {.trainable_only = true});
+  EXPECT_THAT(tool("export part.safetensors whole.pt --base base.pt2").out, HasSubstr("Wrote"));
+
+  const fulgur::ExportedModule loaded = fulgur::load_exported("base.pt2");
+  loaded->named_parameters()["head.weight"].detach().zero_();
+  fulgur::load_weights(loaded, "whole.pt");
+  EXPECT_TRUE(support::weights_of(*loaded).equal(support::weights_of(*tuned)));
+  EXPECT_THAT(support::error_of([&] { fulgur::load_weights(loaded, "base.pt2"); }),
+              HasSubstr("load_exported"));
 }
 
 TEST_F(Tool, PlotsRunsSideBySide) {

@@ -62,6 +62,8 @@ void TorchFile::open_zipped() {
         "torch.save(torch.jit.load(path).state_dict(), new_path) converts it; in C++, read it with "
         "torch::load, and write with fulgur::save_weights from then on");
   }
+  if (archive.find("models/model.json"))
+    fail("it is an archive of torch.export.save; open it with load_exported");
   const ZipArchive::Record* pickle = archive.find("data.pkl");
   if (!pickle) {
     fail("it is a zip archive, but not one of torch.save; unpack it, or save a state_dict");

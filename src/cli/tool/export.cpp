@@ -1,6 +1,7 @@
 #include "checkpoint/export.h"
 
 #include <algorithm>
+#include <set>
 
 #include "checkpoint/base_checksums.h"
 #include "checkpoint/prefixes.h"
@@ -10,6 +11,7 @@
 #include "cli/tool/subcommand.h"
 #include "core/files.h"
 #include "core/text.h"
+#include "fulgur/exported/exported_module.h"
 
 namespace fulgur::detail {
 
@@ -63,6 +65,42 @@ BaseChecksums renamed_base(const BaseChecksums& base, const NamedWeights& weight
   return renamed;
 }
 
+/// Those base weights, taken from another file. Their names there do not matter.
+NamedWeights read_base_weights(const fs::path& path, const BaseChecksums& base) {
+  const NamedWeights offered =
+      path.extension() == ".pt2" ? named_weights(*load_exported(path)) : read_weights(path);
+  std::set<c10::ScalarType> types;
+  for (const auto& entry : base) types.insert(stored_checksum(entry.second).type);
+  NamedWeights by_checksum;
+  for (const auto& [name, weight] : offered) {
+    for (const c10::ScalarType type : types) {
+      // Module::to(dtype) converts integer buffers too.
+      const bool converts = !weight.is_complex() && c10::isFloatingType(type);
+      if (!can_be_base(weight) || (!converts && weight.scalar_type() != type)) continue;
+      const torch::Tensor converted = weight.detach().to(type);
+      by_checksum.emplace(weight_checksum(converted), converted);
+    }
+  }
+  NamedWeights found;
+  Words absent;
+  for (const auto& [name, checksum] : base) {
+    const auto weight = by_checksum.find(checksum);
+    if (weight == by_checksum.end()) {
+      absent.push_back(name);
+    } else {
+      found.emplace(name, weight->second);
+    }
+  }
+  if (!absent.empty()) {
+    fail(
+        "\"{}\" has other base weights: it lacks the values of {} of {} tensors ({}); name the "
+        "file that the run began from. If the program makes those tensors, call load_weights and "
+        "save_weights there",
+        path.string(), absent.size(), base.size(), join_names(absent, 4));
+  }
+  return found;
+}
+
 }  // namespace
 
 void export_weights(const Words& arguments) {
@@ -95,7 +133,8 @@ void export_weights(const Words& arguments) {
   fs::path source = paths->front();
   if (fs::is_directory(source, unknown)) source = weights_in_folder(source);
   if (!fs::is_regular_file(source, unknown)) source = named_checkpoint(source).path();
-  if (fs::equivalent(source, target, unknown))
+  if (fs::is_directory(base_file, unknown)) base_file = weights_in_folder(base_file);
+  if (fs::equivalent(source, target, unknown) || fs::equivalent(base_file, target, unknown))
     fail_usage("export: \"{}\" is the file to read; write to another", target.string());
   BaseChecksums base;
   NamedWeights weights = read_weights(source, key, &base);
