@@ -1,5 +1,5 @@
-// A libFuzzer target for files of torch.save, plain safetensors files and indexes of shards. The
-// seeds' zip checksums are zeros, which stand for none, so that mutations reach the pickle.
+// A libFuzzer target for files of torch.save and plain safetensors files. The seeds' zip checksums
+// are zeros, which stand for none, so that mutations reach the pickle.
 #include <fulgur/fulgur.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -33,8 +33,6 @@ int main(int /*argc*/, char** argv) {
   fulgur::save_weights(model, corpus / "linear.pt");
   fulgur::save_weights(model, corpus / "trainable_only.safetensors",
                        {.frozen = {"*.weight"}, .trainable_only = true});
-  std::ofstream(corpus / "model.safetensors.index.json")
-      << R"({"metadata": {"total_size": 36}, "weight_map": {"0.bias": "a.bin", "0.weight": "b/c"}})";
   torch::nn::Module sparse;
   sparse.register_buffer("coo", torch::eye(2).to_sparse());
   sparse.register_buffer("csr", torch::eye(2).to_sparse_csr());
