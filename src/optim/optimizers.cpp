@@ -70,10 +70,9 @@ Optimizers::Entry& Optimizers::Entry::clip_grad_value(double max_value) {
   return *this;
 }
 
-Optimizers::Entry& Optimizers::Entry::group(std::vector<std::string> patterns,
-                                            const State& options) {
+ParameterFilter Optimizers::Entry::filter_of(std::vector<std::string> patterns) {
   if (patterns.empty()) detail::fail("group: there is no pattern; pass \"*\" for all parameters");
-  return group({.include = std::move(patterns)}, options);
+  return {.include = std::move(patterns)};
 }
 
 Optimizers::Entry& Optimizers::Entry::group(const ParameterFilter& filter, const State& options) {

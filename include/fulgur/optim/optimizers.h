@@ -61,12 +61,17 @@ class Optimizers {
     Entry& clip_grad_value(double max_value);
     /// Gives some of the optimizer's parameters other options, in groups of their own:
     /// `group({"*.bias", "*norm*"}, {{"weight_decay", 0}})`. Their other options stay as they are.
-    Entry& group(std::vector<std::string> patterns, const State& options);
+    template <class = void>  // So that it loses when GCC 12 takes a filter's braces for a vector.
+    Entry& group(std::vector<std::string> patterns, const State& options) {
+      return group(filter_of(std::move(patterns)), options);
+    }
     Entry& group(const ParameterFilter& filter, const State& options);
 
    private:
     friend class Optimizers;
     friend class detail::ManagedOptimizer;
+
+    static ParameterFilter filter_of(std::vector<std::string> patterns);
 
     const torch::nn::Module* module_ = nullptr;
     std::shared_ptr<torch::optim::Optimizer> optimizer_;

@@ -15,9 +15,22 @@ namespace autograd = torch::autograd;
 thread_local PassScope* innermost_scope = nullptr;
 constinit std::atomic<autograd::Engine*> real_engine = nullptr;
 
+/// The arguments of `execute` differ between versions of LibTorch.
+template <class Execute>
+class ForwardingEngine;
+
+template <class... Arguments>
+class ForwardingEngine<autograd::variable_list (autograd::Engine::*)(Arguments...)>
+    : public autograd::Engine {
+ public:
+  autograd::variable_list execute(Arguments... arguments) override {
+    return real_engine.load()->execute(arguments...);
+  }
+};
+
 /// LibTorch asks its default engine for saved-tensor hooks, and only Python's engine has any. This
 /// one is the default for a thread inside a PassScope, and leaves all work to the real one.
-class HookEngine final : public autograd::Engine {
+class HookEngine final : public ForwardingEngine<decltype(&autograd::Engine::execute)> {
  public:
   /// Call it inside a PassScope.
   static void install() {
@@ -36,13 +49,6 @@ class HookEngine final : public autograd::Engine {
 
   std::unique_ptr<autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
     return PassScope::make_hooks();
-  }
-  autograd::variable_list execute(const autograd::edge_list& roots,
-                                  const autograd::variable_list& inputs, bool keep_graph,
-                                  bool create_graph, bool accumulate_grad,
-                                  const autograd::edge_list& outputs) override {
-    return real_engine.load()->execute(roots, inputs, keep_graph, create_graph, accumulate_grad,
-                                       outputs);
   }
   std::unique_ptr<autograd::AnomalyMetadata> make_anomaly_metadata() override {
     return real_engine.load()->make_anomaly_metadata();
