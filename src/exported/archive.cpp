@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <fcntl.h>
 
+#include "checkpoint/format.h"
 #include "checkpoint/python/byte_cursor.h"
 #include "core/fail.h"
 
@@ -13,7 +14,11 @@ namespace {
 
 constexpr int64_t schema_major = 8;
 constexpr uint64_t most_json_bytes = 100'000'000;
+constexpr int64_t most_json_values = 5'000'000;
+constexpr int most_json_depth = 512;
 constexpr size_t most_dimensions = 64;
+constexpr uint64_t bytes_always_inflated = 250'000'000;
+constexpr uint64_t most_inflation = 20;
 
 ByteSource open_zip(const std::filesystem::path& path) {
   ByteSource file(File(path, O_RDONLY));
@@ -82,14 +87,28 @@ const ZipArchive::Record& Archive::record(const std::string& name) const {
 Json Archive::read_json(const std::string& name) const {
   if (record(name).bytes > most_json_bytes)
     fail("its record {:?} is over the limit of 100 MB; export the model in parts", name);
-  return Json::parse(zip_.read(record(name)));
+  const std::string text = zip_.read(record(name));
+  // Each value takes far more memory than its text. This counts the JSON inside strings too.
+  const auto starts_value = [](char one) { return one == ',' || one == '[' || one == '{'; };
+  if (std::ranges::count_if(text, starts_value) > most_json_values)
+    fail("its record {:?} is over the limit of 5 million values; export the model in parts", name);
+  if (nesting_of(text) > most_json_depth)
+    fail("its record {:?} is nested over the limit of 512 levels", name);
+  return Json::parse(text);
 }
 
 const c10::Storage& Archive::read_storage(const std::string& name) {
   if (const auto found = storages_.find(name); found != storages_.end()) return found->second;
   const ZipArchive::Record& stored = record(name);
-  zip_.verify(stored);
+  bytes_read_ += stored.bytes;
+  if (bytes_read_ > std::max(bytes_always_inflated, most_inflation * file_.size())) {
+    fail(
+        "its tensors inflate to over the limit of 250 MB and 20 times its size; store them "
+        "uncompressed, as torch.export.save does");
+  }
+  // First, so that a record which cannot fit into memory is not read.
   const torch::Tensor bytes = at::empty({static_cast<int64_t>(stored.bytes)}, at::kByte);
+  zip_.verify(stored);
   if (stored.bytes > 0) zip_.read_at(stored, 0, bytes.mutable_data_ptr(), stored.bytes);
   return storages_.emplace(name, bytes.storage()).first->second;
 }
@@ -118,14 +137,13 @@ torch::Tensor Archive::read_tensor(const std::string& name) {
                                            strides, offset, payload.at("is_param").get<bool>())];
   if (view.defined()) return view;
 
-  const c10::Storage& storage = read_storage(file);
-  if (storage.nbytes() == 0)
+  const uint64_t bytes = record(file).bytes;
+  if (bytes == 0)
     fail("{:?} has no values; export the model with real weights, not meta or fake ones", name);
-  if (at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type), offset) >
-      storage.nbytes()) {
+  if (at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type), offset) > bytes) {
     fail_damaged(fmt::format("the tensor {:?} reaches beyond its record", name));
   }
-  view = at::empty({0}, type).set_(storage, offset, sizes, strides);
+  view = at::empty({0}, type).set_(read_storage(file), offset, sizes, strides);
   return view.requires_grad_(requires_grad);
 }
 

@@ -16,6 +16,8 @@ class Archive {
 
   /// The serialized ExportedProgram, whose schema version has been checked.
   const Json& program() const { return program_; }
+  /// The description of each tensor of Python's state_dict, by its name.
+  const Json& state() const { return weights_.at("config"); }
   /// The tensor with this Python name. Tied names give the same tensor.
   torch::Tensor read_tensor(const std::string& name);
 
@@ -26,6 +28,7 @@ class Archive {
 
   ByteSource file_;
   ZipArchive zip_;
+  uint64_t bytes_read_ = 0;
   Json program_;
   Json weights_;
   Json constants_;
