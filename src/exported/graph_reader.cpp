@@ -5,6 +5,7 @@
 
 #include "checkpoint/python/byte_cursor.h"
 #include "core/fail.h"
+#include "exported/origin.h"
 
 namespace fulgur::detail::exported {
 
@@ -55,6 +56,25 @@ std::vector<Operand> flattened(std::vector<Operand> operands) {
   return flat;
 }
 
+/// A call such as torch.zeros(3) took its type from Python's default, which this process need not
+/// share. The usual float32 is left to this process's default.
+void name_default_type(Node& node, const Json& outputs, const Json& types) {
+  const std::optional<int> index = node.op->schema().argumentIndexWithName("dtype");
+  const auto has_tensors = [](const c10::Argument& one) {
+    return one.type()->kind() == c10::TypeKind::TensorType;
+  };
+  if (!index || !node.arguments[*index].is_none() || outputs.size() != 1 ||
+      !outputs.at(0).contains("as_tensor") ||
+      std::ranges::any_of(node.op->schema().arguments(), has_tensors)) {
+    return;
+  }
+  const auto found = types.find(text_of(outputs.at(0).at("as_tensor").at("name")));
+  if (found == types.end()) return;
+  const c10::ScalarType type = scalar_type_of(found->at("dtype"));
+  if (c10::isFloatingType(type) && type != c10::kFloat)
+    node.arguments[*index] = {.kind = Operand::Kind::dtype, .constant = type};
+}
+
 }  // namespace
 
 Operand GraphReader::declare(const Json& argument) { return operand(argument, true); }
@@ -93,7 +113,11 @@ Operand GraphReader::operand(const Json& argument, bool declares) {
 Block GraphReader::read(const Json& graph) {
   Block block;
   for (const Json& json : items_of(graph.at("nodes"))) {
-    if (std::optional<Node> node = read_node(json)) block.nodes.push_back(*std::move(node));
+    std::optional<Node> node = read_node(json);
+    if (!node) continue;
+    if (node->kind == Node::Kind::aten && graph.contains("tensor_values"))
+      name_default_type(*node, json.at("outputs"), graph.at("tensor_values"));
+    block.nodes.push_back(*std::move(node));
   }
   for (const Json& output : items_of(graph.at("outputs")))
     block.outputs.push_back(operand(output, false));
@@ -108,8 +132,9 @@ std::optional<Node> GraphReader::read_node(const Json& json) {
   // It would pin types and devices to those of the export.
   if (target == "torch.ops.aten._assert_tensor_metadata.default") return std::nullopt;
 
-  Node node{.module = module_};
-  if (const Json& metadata = json.at("metadata"); metadata.contains("nn_module_stack"))
+  const Json& metadata = json.at("metadata");
+  Node node{.module = module_, .origin = read_origin(metadata)};
+  if (metadata.contains("nn_module_stack"))
     node.module = hierarchy_.innermost(text_of(metadata.at("nn_module_stack"))).value_or(module_);
 
   if (target.starts_with(higher_order)) {

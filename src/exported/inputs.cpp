@@ -24,9 +24,10 @@ class ArgumentBinder {
     }
     const bool is_list = arguments.kind() == Tree::Kind::list;
     const size_t count = is_list ? arguments.num_children() : !arguments.empty();
+    const bool has_fixed_ones = count == expected_.children.size();
     size_t taken = 0;
     for (size_t i = 0; i < expected_.children.size(); ++i) {
-      if (is_fixed(expected_.children[i])) continue;
+      if (!has_fixed_ones && is_fixed(expected_.children[i])) continue;
       if (taken == count) reject(fmt::format("{} is missing", expected_.keys[i]));
       bind(expected_.children[i], is_list ? arguments[taken] : arguments, expected_.keys[i]);
       ++taken;
@@ -72,16 +73,28 @@ class ArgumentBinder {
       bind_leaf(signature_.inputs[structure.leaf], given);
       return;
     }
+    if (given.empty() && is_fixed(structure)) return;
     const bool by_key = structure.kind == Structure::Kind::dict && given.kind() == Tree::Kind::dict;
-    const auto is_given = [&](const std::string& key) { return given.contains(key); };
-    if (given.num_children() != structure.children.size() ||
-        (by_key && !std::ranges::all_of(structure.keys, is_given))) {
+    if (by_key ? !has_keys_of(structure, given)
+               : given.num_children() != structure.children.size()) {
       fail("ExportedModule: {} has {} where the export had {}", argument, given.to_string(),
            structure.keys.empty() ? fmt::format("a list of {}", structure.children.size())
                                   : "a dictionary of " + join_names(structure.keys));
     }
-    for (size_t i = 0; i < structure.children.size(); ++i)
+    for (size_t i = 0; i < structure.children.size(); ++i) {
+      if (by_key && !given.contains(structure.keys[i])) continue;
       bind(structure.children[i], by_key ? given[structure.keys[i]] : given[i], argument);
+    }
+  }
+
+  bool has_keys_of(const Structure& structure, const Tree& given) const {
+    size_t known = 0;
+    for (size_t i = 0; i < structure.keys.size(); ++i) {
+      const bool is_given = given.contains(structure.keys[i]);
+      if (!is_given && !is_fixed(structure.children[i])) return false;
+      known += is_given ? 1 : 0;
+    }
+    return known == given.num_children();
   }
 
   void bind_leaf(const Input& input, const Tree& given) const {

@@ -4,6 +4,9 @@
 #include <ATen/autocast_mode.h>
 #include <c10/core/GradMode.h>
 
+#include <cmath>
+#include <limits>
+
 #include "core/fail.h"
 
 namespace fulgur::detail::exported {
@@ -53,6 +56,11 @@ c10::IValue cast_number(const c10::IValue& number, Operand::Cast cast) {
   return number;
 }
 
+bool is_float_limit(const Operand& operand) {
+  return operand.constant.isDouble() &&
+         std::abs(operand.constant.toDouble()) == std::numeric_limits<float>::max();
+}
+
 Tree to_tree(const c10::IValue& value) {
   if (value.isTensor()) return value.toTensor();
   if (value.isInt()) return value.toInt();
@@ -66,12 +74,20 @@ class Interpreter {
   Interpreter(const Program& program, Frame frame) : program_(program), frame_(std::move(frame)) {}
 
   Tree run() {
+    std::vector<at::Tensor> targets;
+    targets.reserve(program_.mutations.size());
+    for (const Mutation& mutation : program_.mutations)
+      targets.push_back(frame_.slots[mutation.target].toTensor());
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const Mutation& mutation = program_.mutations[i];
+      if (mutation.keeps_old_value) frame_.slots[mutation.target] = targets[i].clone();
+    }
     run(program_.main);
-    for (const Mutation& mutation : program_.mutations) {
+    for (size_t i = 0; i < targets.size(); ++i) {
       const c10::AutoGradMode no_grad(false);
-      const at::Tensor& target = frame_.slots[mutation.target].toTensor();
-      const at::Tensor updated = value_of(program_.main.outputs[mutation.output]).toTensor();
-      if (!target.is_same(updated)) target.copy_(updated);
+      const Operand& output = program_.main.outputs[program_.mutations[i].output];
+      const at::Tensor updated = value_of(output).toTensor();
+      if (!targets[i].is_same(updated)) targets[i].copy_(updated);
     }
     return result(program_.signature.result);
   }
@@ -191,10 +207,39 @@ class Interpreter {
     store(node.results[0], compute(node.arithmetic, {operands.begin(), operands.end()}));
   }
 
+  /// The type in which the call on the stack computes.
+  c10::ScalarType computed_type(const Node& node) const {
+    for (size_t i = 0; i < stack_.size(); ++i) {
+      if (node.arguments[i].kind == Operand::Kind::dtype) return stack_[i].toScalarType();
+    }
+    for (size_t i = 0; i < stack_.size(); ++i) {
+      if (node.arguments[i].kind != Operand::Kind::tensor) continue;
+      const at::Tensor& tensor = stack_[i].toTensor();
+      if (tensor.is_floating_point()) return tensor.scalar_type();
+    }
+    return c10::kFloat;
+  }
+
+  /// An export records torch.finfo(x.dtype).min as a number, which overflows once x has 16 bits.
+  void narrow_float_limits(const Node& node) {
+    for (size_t i = 0; i < stack_.size(); ++i) {
+      const Operand& argument = node.arguments[i];
+      if (!is_float_limit(argument)) continue;
+      const c10::ScalarType type = computed_type(node);
+      if (type != c10::kHalf && type != c10::kBFloat16) return;
+      const double limit = type == c10::kHalf ? float{std::numeric_limits<c10::Half>::max()}
+                                              : float{std::numeric_limits<c10::BFloat16>::max()};
+      stack_[i] = cast_number(std::copysign(limit, argument.constant.toDouble()), argument.cast);
+    }
+  }
+
   void call(const Node& node, bool replaces_argument) {
+    std::optional<c10::AutoGradMode> no_grad;
+    if (node.without_grad) no_grad.emplace(false);
     try {
       stack_.clear();
       for (const Operand& argument : node.arguments) stack_.push_back(value_of(argument));
+      narrow_float_limits(node);
       if (replaces_argument) stack_[node.in_eval.argument] = node.in_eval.value.constant;
       if (node.kind == Node::Kind::size) {
         stack_[0] = stack_[0].toTensor().size(stack_[1].toInt());

@@ -29,7 +29,6 @@ void mark_last_uses(Program& program) {
   std::vector<bool> needed_later(program.num_slots);
   for (const Operand& output : program.main.outputs)
     for_each_slot(output, [&](Slot slot) { needed_later[slot] = true; });
-  for (const Mutation& mutation : program.mutations) needed_later[mutation.target] = true;
   mark_block(program.main, needed_later);
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "exported/archive.h"
+#include "exported/caveats.h"
 #include "exported/model.h"
 #include "exported/passes.h"
 #include "exported/read_program.h"
@@ -31,9 +32,18 @@ auto with_path_in_errors(const std::filesystem::path& path, const Work& work) {
   }
 }
 
-Model::Graph finish(Program program, const TensorsByPath& tensors,
-                    const LoadExportedOptions& options) {
-  if (!options.check_guards) program.signature.guards.clear();
+Program prepare(const Archive& archive, const LoadExportedOptions& options) {
+  Program program = read_program(archive.program(), archive.state());
+  if (!options.check_guards) {
+    program.signature.guards.clear();
+    program.signature.unreadable_guards.clear();
+  }
+  restore_stopped_gradients(program);
+  add_buffer_assignments(program);
+  return program;
+}
+
+Model::Graph finish(Program program, const TensorsByPath& tensors) {
   mark_last_uses(program);
   Model::Graph graph;
   for (const Weight& weight : program.weights) {
@@ -48,21 +58,28 @@ Model::Graph finish(Program program, const TensorsByPath& tensors,
 Model::Graph read_training_graph(const std::filesystem::path& path, TensorsByPath& tensors,
                                  const LoadExportedOptions& options) {
   Archive archive(path);
-  Program program = read_program(archive.program());
+  Program program = prepare(archive, options);
   add_mode_switches(program);
-  find_fixed_modes(program);
-  if (!options.eval_archive.empty())
-    std::erase_if(program.fixed_modes, [](const FixedMode& fixed) { return fixed.training; });
+  register_changing_buffers(program);
+  program.caveats = find_caveats(program);
   for (const Weight& weight : program.weights)
     tensors.emplace(weight.path, archive.read_tensor(weight.path));
-  return finish(std::move(program), tensors, options);
+  return finish(std::move(program), tensors);
 }
 
 /// It runs as it was exported, and shares all but its own constants with the training graph.
 Model::Graph read_eval_graph(const Program& training, TensorsByPath tensors,
                              const LoadExportedOptions& options) {
   Archive archive(options.eval_archive);
-  Program program = read_program(archive.program());
+  Program program = prepare(archive, options);
+  // Those that only training changes are constants here.
+  std::set<std::string> buffers;
+  for (const Weight& weight : training.weights) {
+    if (weight.kind == Weight::Kind::buffer) buffers.insert(weight.path);
+  }
+  for (Weight& weight : program.weights) {
+    if (!weight.is_literal && buffers.contains(weight.path)) weight.kind = Weight::Kind::buffer;
+  }
   const auto paths = [](const Program& one) {
     std::set<std::string> found;
     for (const ModuleInfo& module : one.modules) found.insert(module.path);
@@ -77,7 +94,7 @@ Model::Graph read_eval_graph(const Program& training, TensorsByPath tensors,
     if (weight.is_literal || !tensors.contains(weight.path))
       tensors[weight.path] = archive.read_tensor(weight.path);
   }
-  return finish(std::move(program), tensors, options);
+  return finish(std::move(program), tensors);
 }
 
 void register_contents(torch::nn::Module& module, const Program& program, const ModuleInfo& info,

@@ -2,16 +2,28 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <map>
 
 #include "core/fail.h"
 #include "core/text.h"
+#include "exported/caveats.h"
 #include "exported/inputs.h"
 #include "exported/submodule.h"
 
 namespace fulgur::detail::exported {
 
 namespace {
+
+/// A layer that replaced another supplies only the tensors that the graph asks for.
+void require_all_used(const Program& program, const ModuleInfo& info, const std::string& name) {
+  const auto has_name = [&](size_t number) { return program.weights[number].name == name; };
+  if (std::ranges::any_of(info.weights, has_name)) return;
+  fail(
+      "ExportedModule: the graph has no use for {}.{}; replace a submodule only with one that has "
+      "the same parameters",
+      info.path, name);
+}
 
 /// Looks every tensor and mode up by name, so that a call sees whatever was done to the module.
 void bind_module(const Program& program, size_t index, const torch::nn::Module& module,
@@ -33,6 +45,9 @@ void bind_module(const Program& program, size_t index, const torch::nn::Module& 
             weight.path);
       }
       frame.slots[weight.slot] = *tensor;
+    }
+    if (index != 0 && !module.as<Submodule>()) {
+      for (const auto& named : parameters) require_all_used(program, info, named.key());
     }
   }
   if (info.children.empty()) return;
@@ -72,6 +87,12 @@ Target find_target(const Program& program, const Frame& frame) {
   return target.value_or(Target());
 }
 
+bool is_all_in_eval_mode(const torch::nn::Module& module) {
+  return !module.is_training() && std::ranges::all_of(module.children(), [](const auto& child) {
+    return is_all_in_eval_mode(*child);
+  });
+}
+
 }  // namespace
 
 std::string Model::name() const {
@@ -80,7 +101,7 @@ std::string Model::name() const {
 }
 
 Tree Model::call(const torch::nn::Module& root, const Tree& arguments) {
-  const Graph& graph = graphs_[!root.is_training() && graphs_[1].program ? 1 : 0];
+  const Graph& graph = graphs_[graphs_[1].program && is_all_in_eval_mode(root) ? 1 : 0];
   const Program& program = *graph.program;
   Frame frame{.slots = std::vector<c10::IValue>(program.num_slots),
               .training = std::vector<bool>(program.modules.size())};
@@ -88,7 +109,7 @@ Tree Model::call(const torch::nn::Module& root, const Tree& arguments) {
   bind_module(program, 0, root, frame);
   frame.target = find_target(program, frame);
   bind_constants(graph, frame);
-  warn_of_fixed_modes(program, frame);
+  warn_of_caveats(program, frame);
   return run_program(program, std::move(frame));
 }
 
@@ -110,26 +131,12 @@ void Model::bind_constants(const Graph& graph, Frame& frame) const {
   }
 }
 
-void Model::warn_of_fixed_modes(const Program& program, const Frame& frame) {
-  for (const FixedMode& fixed : program.fixed_modes) {
-    if (frame.training[fixed.module] == fixed.training ||
-        has_warned_[fixed.training].exchange(true))
-      continue;
-    const std::string& path = program.modules[fixed.module].path;
-    const std::string& where = path.empty() ? name() : path;
-    if (fixed.training) {
-      warn(
-          "ExportedModule: {} {} in eval mode too, since an archive holds only the Python branch "
-          "that ran during its export. Export the model a second time after model.eval(), and "
-          "pass that file to load_exported as eval_archive.",
-          where, fixed.what);
-    } else {
-      warn(
-          "ExportedModule: the {} of {} was exported in eval mode, and train() cannot switch it "
-          "on. To train it, call model.train() before torch.export.export; otherwise call eval() "
-          "on that module.",
-          fixed.what, where);
-    }
+void Model::warn_of_caveats(const Program& program, const Frame& frame) {
+  for (const Caveat& caveat : program.caveats) {
+    const unsigned bit = 1U << static_cast<unsigned>(caveat.kind);
+    if (!applies(caveat, frame) || (warned_.fetch_or(bit) & bit) != 0) continue;
+    const std::string& path = program.modules[caveat.module].path;
+    warn("ExportedModule: {}", warning_for(caveat, path.empty() ? name() : path));
   }
 }
 

@@ -31,11 +31,11 @@ class Model {
 
  private:
   void bind_constants(const Graph& graph, Frame& frame) const;
-  void warn_of_fixed_modes(const Program& program, const Frame& frame);
+  void warn_of_caveats(const Program& program, const Frame& frame);
 
   std::array<Graph, 2> graphs_;
   mutable std::mutex constants_mutex_;
-  std::array<std::atomic<bool>, 2> has_warned_{};  ///< By FixedMode::training.
+  std::atomic<unsigned> warned_ = 0;  ///< A bit for each kind of caveat.
 };
 
 }  // namespace fulgur::detail::exported

@@ -13,9 +13,10 @@ namespace {
 constexpr std::string_view private_operators =
     " _adaptive_avg_pool2d _adaptive_avg_pool3d _assert_async _assert_scalar _cdist_forward _conj"
     " _convolution _embedding_bag _fft_c2c _fft_c2r _fft_r2c _is_all_true _is_any_true"
-    " _local_scalar_dense _log_softmax _pdist_forward _safe_softmax _softmax _to_copy _unique2"
-    " _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d"
-    " _upsample_nearest_exact2d _upsample_nearest_exact3d _weight_norm _weight_norm_interface ";
+    " _local_scalar_dense _log_softmax _pdist_forward _safe_softmax _softmax _standard_gamma"
+    " _to_copy _trilinear _unique2 _upsample_bicubic2d_aa _upsample_bilinear2d_aa"
+    " _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d _weight_norm"
+    " _weight_norm_interface ";
 
 /// These read files, or change which memory a tensor has.
 constexpr std::string_view forbidden_operators =
@@ -147,7 +148,7 @@ c10::OperatorHandle find_operator(std::string_view name) {
   if (!may_run(base, overload)) {
     fail(
         "it calls the operator {:?}, which an archive may not run; use PyTorch's public operators "
-        "on dense tensors",
+        "on dense tensors, and save the program without run_decompositions()",
         name);
   }
   return *op;

@@ -52,6 +52,16 @@ struct EvalBehavior {
   Operand value{};  ///< The argument's replacement, or the node's result.
 };
 
+/// Where in Python a node came from, as far as the archive tells.
+struct Origin {
+  /// The same for all nodes of one call, such as "dropout_2;function.dropout".
+  std::string call{};
+  bool is_detach = false;
+  bool in_custom_function = false;
+
+  std::string_view function() const { return std::string_view(call).substr(call.rfind('.') + 1); }
+};
+
 struct Node {
   enum class Kind : uint8_t { aten, size, arithmetic, grad_mode, autocast, cond };
 
@@ -63,6 +73,8 @@ struct Node {
   std::vector<Operand> results{};
   std::vector<Block> blocks{};
   size_t module = 0;  ///< In Program::modules.
+  Origin origin{};
+  bool without_grad = false;
   EvalBehavior in_eval{};
   std::vector<Slot> last_uses{};
 };
@@ -78,7 +90,7 @@ struct ModuleInfo {
 };
 
 struct Weight {
-  /// Python's state_dict leaves out constants, which include non-persistent buffers.
+  /// The module does not register constants, which include non-persistent buffers that stay fixed.
   enum class Kind : uint8_t { parameter, buffer, constant };
 
   Kind kind;
@@ -107,6 +119,8 @@ struct Input {
   Operand value;  ///< A constant if the export fixed it.
   c10::ScalarType type = c10::ScalarType::Undefined;
   bool exported_on_cpu = true;
+  /// Whether a later input had the same type, sizes and strides, and so may have been this tensor.
+  bool has_later_twin = false;
   /// One for each dimension of a tensor, or one for a number.
   std::vector<SizeExpression> sizes{};
   /// The first of the variables that hold its actual sizes, for the guards.
@@ -129,18 +143,32 @@ struct Signature {
   /// The range of each variable of the size expressions.
   std::vector<SizeRange> variables;
   std::vector<Guard> guards;
+  std::vector<std::string> unreadable_guards;
   Structure result;
 };
 
-/// A decomposed graph returns the new value of each tensor that Python changed in place.
+/// An output that is copied into a weight or an input at the end of a call.
 struct Mutation {
   Slot target;
   size_t output;  ///< In the outputs of the main block.
+  /// The graph reads a copy of the target, since the backward pass may need its old value.
+  bool keeps_old_value = false;
 };
 
-/// Something that train() and eval() cannot switch.
-struct FixedMode {
-  bool training;  ///< The mode whose behavior the archive holds.
+/// A way in which the graph may not do what the Python model does.
+struct Caveat {
+  enum class Kind : uint8_t {
+    stays_in_eval,
+    stays_in_training,
+    lost_dropout,
+    custom_backward,
+    lost_no_grad,
+    narrowed_cast,
+    unread_input,
+    unchecked_guard
+  };
+
+  Kind kind;
   size_t module;
   std::string what;
 };
@@ -148,13 +176,23 @@ struct FixedMode {
 struct Program {
   Block main;
   size_t num_slots = 0;
+  bool is_decomposed = false;
   std::vector<ModuleInfo> modules;
   std::vector<Weight> weights;
   Signature signature;
   std::vector<size_t> user_outputs;  ///< In the outputs of the main block.
   std::vector<Mutation> mutations;
-  std::vector<FixedMode> fixed_modes;
+  std::vector<Caveat> caveats;
 };
+
+/// In order, with the nodes of nested blocks.
+template <class AnyBlock, class Visit>
+void for_each_node(AnyBlock& block, const Visit& visit) {
+  for (auto& node : block.nodes) {
+    visit(node);
+    for (auto& inner : node.blocks) for_each_node(inner, visit);
+  }
+}
 
 template <class Visit>
 void for_each_slot(const Operand& operand, const Visit& visit) {

@@ -1,5 +1,7 @@
 #include "exported/read_program.h"
 
+#include <set>
+
 #include "core/fail.h"
 #include "exported/graph_reader.h"
 #include "exported/read_signature.h"
@@ -13,13 +15,16 @@ class ProgramReader {
   explicit ProgramReader(const Json& json)
       : json_(json), module_(json.at("graph_module")), graph_(module_.at("graph")) {}
 
-  Program read() && {
+  Program read(const Json& state) && {
+    if (json_.contains("verifiers"))
+      program_.is_decomposed = json_.at("verifiers") == Json::array({"ATEN"});
     for (const Json& entry : items_of(module_.at("module_call_graph"))) {
       // A second call of a module is listed as "name@1".
       const std::string& path = text_of(entry.at("fqn"));
       if (path.find('@') == std::string::npos) hierarchy_.add(path);
     }
     read_inputs();
+    read_other_weights(state);
     program_.main = graph_reader_.read(graph_);
     read_outputs();
     program_.modules = hierarchy_.take();
@@ -63,11 +68,27 @@ class ProgramReader {
       kind = Weight::Kind::buffer;
     const std::string key = spec.tag + "_name";
     const std::string& path = text_of(spec.value.at(key));
-    const auto [parent, name] = split_path(path);
-    const Json& meta = graph_.at("tensor_values").at(tensor_name(input));
     const Slot slot = graph_reader_.declare(input).slot;
     mutable_inputs_[key + path] = slot;
-    const bool is_literal = spec.tag == "tensor_constant";
+    add_weight(kind, path, slot, graph_.at("tensor_values").at(tensor_name(input)),
+               /*is_literal=*/spec.tag == "tensor_constant");
+  }
+
+  /// The graph of a strict export leaves out unused weights, and all but one name of a tied one.
+  void read_other_weights(const Json& state) {
+    std::set<std::string> known;
+    for (const Weight& weight : program_.weights) known.insert(weight.path);
+    for (const auto& [path, entry] : state.get_ref<const Json::object_t&>()) {
+      if (known.contains(path)) continue;
+      add_weight(entry.at("is_param").get<bool>() ? Weight::Kind::parameter : Weight::Kind::buffer,
+                 path, static_cast<Slot>(program_.num_slots++), entry.at("tensor_meta"),
+                 /*is_literal=*/false);
+    }
+  }
+
+  void add_weight(Weight::Kind kind, const std::string& path, Slot slot, const Json& meta,
+                  bool is_literal) {
+    const auto [parent, name] = split_path(path);
     // A constant's path may lead through lists and other objects that are not modules.
     program_.weights.push_back({.kind = kind,
                                 .path = path,
@@ -114,6 +135,8 @@ class ProgramReader {
 
 }  // namespace
 
-Program read_program(const Json& json) { return ProgramReader(json).read(); }
+Program read_program(const Json& json, const Json& state) {
+  return ProgramReader(json).read(state);
+}
 
 }  // namespace fulgur::detail::exported

@@ -5,7 +5,8 @@
 
 namespace fulgur::detail::exported {
 
-/// Reads a serialized ExportedProgram. Its errors give the reason, not the path.
-Program read_program(const Json& json);
+/// Reads a serialized ExportedProgram, given the entries of its state_dict. Its errors give the
+/// reason, not the path.
+Program read_program(const Json& json, const Json& state);
 
 }  // namespace fulgur::detail::exported

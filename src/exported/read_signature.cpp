@@ -31,7 +31,7 @@ std::vector<std::string> read_keys(const Json& spec, const Json& module) {
     if (tuples.contains(text_of(context))) names = &tuples.at(text_of(context)).at("field_names");
   }
   std::vector<std::string> keys;
-  if (!names) return keys;
+  if (!names || names->size() != spec.at("children_spec").size()) return keys;
   for (const Json& name : *names) {
     if (!name.is_string() && !name.is_number_integer()) return {};
     keys.push_back(name.is_string() ? text_of(name) : std::to_string(integer_of(name)));
@@ -79,6 +79,14 @@ Structure name_arguments(Structure both, const Json& signature) {
   return all;
 }
 
+/// One spelling for subscripts and attributes: `L['x'].size()[0]` becomes `L.x.size().0`.
+std::string dotted(std::string_view reference) {
+  std::string path(reference);
+  std::erase_if(path, [](char letter) { return letter == '\'' || letter == ']'; });
+  std::ranges::replace(path, '[', '.');
+  return path;
+}
+
 class SignatureReader {
  public:
   SignatureReader(const Json& program, const std::vector<DeclaredInput>& declared)
@@ -124,6 +132,9 @@ class SignatureReader {
       require_valid(meta.at("sizes").size() <= most_input_dimensions,
                     "an input has over 64 dimensions");
       for (const Json& size : items_of(meta.at("sizes"))) input.sizes.push_back(read_size(size));
+      const auto [last, is_new] = last_of_its_kind_.try_emplace(meta.dump());
+      if (!is_new) signature_.inputs[last->second].has_later_twin = true;
+      last->second = signature_.inputs.size();
     } else if (input.value.kind == Operand::Kind::number) {
       input.sizes.push_back(read_size(graph.at("sym_int_values").at(text_of(value.at("as_name")))));
     } else {
@@ -132,21 +143,24 @@ class SignatureReader {
 
     input.first_variable = signature_.variables.size();
     for (size_t i = 0; i < input.sizes.size(); ++i) {
-      const std::string size = subscripts + (is_tensor ? fmt::format(".size()[{}]", i) : "");
-      for (const std::string& spelling : spellings_of(argument))
+      const std::string size = is_tensor ? fmt::format(".size().{}", i) : "";
+      for (const std::string& spelling : spellings_of(argument, dotted(subscripts)))
         variables_.emplace(spelling + size, signature_.variables.size());
       signature_.variables.emplace_back();
     }
     signature_.inputs.push_back(std::move(input));
   }
 
-  /// How a guard may refer to an argument, which forward may take through *args or **kwargs.
-  static std::vector<std::string> spellings_of(const std::string& argument) {
-    std::vector<std::string> spellings{fmt::format("L['{}']", argument),
-                                       fmt::format("L['kwargs']['{}']", argument)};
-    if (const size_t at = argument.rfind('_'); at != std::string::npos)
+  /// How a guard may refer to the next input. A strict export numbers them, and *args are named
+  /// args_0, args_1 and so on.
+  std::vector<std::string> spellings_of(const std::string& argument,
+                                        const std::string& path) const {
+    std::vector<std::string> spellings{fmt::format("L.{}{}", argument, path),
+                                       fmt::format("L.flat_args.{}", signature_.inputs.size())};
+    if (const size_t at = argument.rfind('_'); at != std::string::npos) {
       spellings.push_back(
-          fmt::format("L['{}'][{}]", argument.substr(0, at), argument.substr(at + 1)));
+          fmt::format("L.{}.{}{}", argument.substr(0, at), argument.substr(at + 1), path));
+    }
     return spellings;
   }
 
@@ -174,15 +188,27 @@ class SignatureReader {
     return found->second;
   }
 
-  // Guards on anything but sizes, such as strides, are passed over.
+  std::optional<size_t> find_reference(std::string_view reference) const {
+    const std::string path = dotted(reference);
+    auto found = variables_.find(path);
+    // The signature does not name the dictionary of **kwargs.
+    if (const size_t at = path.find('.', 2); found == variables_.end() && at != std::string::npos)
+      found = variables_.find("L" + path.substr(at));
+    return found == variables_.end() ? std::nullopt : std::optional(found->second);
+  }
+
   void read_guards(const Json& guards) {
-    const auto find = [&](std::string_view name) -> std::optional<size_t> {
-      const auto found = variables_.find(name);
-      return found == variables_.end() ? std::nullopt : std::optional(found->second);
-    };
+    const auto find = [&](std::string_view reference) { return find_reference(reference); };
     for (const Json& guard : items_of(guards)) {
-      if (auto condition = SizeExpression::parse(text_of(guard), find))
-        signature_.guards.push_back({.text = text_of(guard), .condition = *std::move(condition)});
+      const std::string& text = text_of(guard);
+      const auto mentions = [&](const char* part) { return text.find(part) != std::string::npos; };
+      // Those on the layout in memory do not choose a branch.
+      if (mentions(".stride()") || mentions(".storage_offset()") || mentions("._base")) continue;
+      if (auto condition = SizeExpression::parse(text, find)) {
+        signature_.guards.push_back({.text = text, .condition = *std::move(condition)});
+      } else if (mentions(".size()")) {
+        signature_.unreadable_guards.push_back(text.substr(0, most_key_bytes));
+      }
     }
   }
 
@@ -191,6 +217,7 @@ class SignatureReader {
   const std::vector<DeclaredInput>& declared_;
   Signature signature_;
   std::map<std::string, size_t, std::less<>> variables_;
+  std::map<std::string, size_t> last_of_its_kind_;  ///< By a tensor's type, sizes and strides.
 };
 
 }  // namespace

@@ -102,8 +102,11 @@ class ExpressionParser {
   size_t reference_length() const {
     size_t length = 1;
     while (length < rest_.size() && (rest_[length] == '[' || rest_[length] == '.')) {
-      const size_t end = rest_.find(rest_[length] == '[' ? ']' : ')', length);
-      length = end == std::string_view::npos ? rest_.size() : end + 1;
+      const bool is_subscript = rest_[length] == '[';
+      length =
+          std::min(rest_.find_first_of(is_subscript ? "]" : " ()[.,*", length + 1), rest_.size());
+      if (is_subscript) length += 1;
+      if (!is_subscript && rest_.substr(length).starts_with("()")) length += 2;
     }
     return length;
   }

@@ -58,7 +58,7 @@ struct LoadExportedOptions {
   /// Fixed sizes and the ranges of dynamic ones are checked in any case.
   bool check_guards = true;
   /// The same model exported in eval mode. Its graph runs, on this module's weights, whenever the
-  /// module is in eval mode. Needed only if Python's forward branches on `self.training`.
+  /// whole module is in eval mode. Needed only if Python's forward branches on `self.training`.
   std::filesystem::path eval_archive{};
 };
 
