@@ -130,6 +130,36 @@ TEST(BadArchives, NestingIsLimited) {
               Mentions("an input has the size"));
 }
 
+TEST(BadArchives, WhatWouldFillTheMemoryIsRefusedUnparsed) {
+  const auto error_for_program = [](const std::string& text) {
+    return error_after([&](Contents& one) {
+      one.documents.erase(archives::program_record);
+      one.others[archives::program_record] = text;
+    });
+  };
+  EXPECT_THAT(error_for_program(std::string(513, '[')), Mentions("512 levels"));
+  EXPECT_THAT(error_for_program(std::string(5'000'001, ',')), Mentions("5 million values"));
+
+  Contents contents(exported_fixture("cnn.pt2"));
+  contents.weight("head.bias")["path_name"] = "bomb";
+  contents.others["data/weights/bomb"] = std::string(300'000, 'x');
+  std::string bytes = contents.zipped();
+  // Its entry in the zip directory now says that it is deflated, from 285 MB.
+  const size_t entry = bytes.rfind("PK\1\2", bytes.rfind("weights/bomb"));
+  bytes[entry + 10] = 8;
+  bytes[entry + 27] = 17;
+  EXPECT_THAT(error_of([&] { load_bytes(bytes); }), Mentions("inflate to over the limit"));
+}
+
+TEST(AlteredArchives, AGuardThatCannotBeCheckedIsMentioned) {
+  const Messages messages;
+  load_altered("branching", [](Contents& one) {
+    one.program()["guards_code"] = {"L['x'].stride()[0] == L['x'].size()[1]",
+                                    "math.log2(L['x'].size()[0]) > 2"};
+  })(torch::ones({6, 5}));
+  EXPECT_THAT(messages.warnings(), Mentions("math.log2", "cannot be checked"));
+}
+
 TEST(BadArchives, ASizeThatOverflowsIsAnError) {
   ExportedModule net = load_altered("cnn", [](Contents& one) {
     Json& images = one.program()["graph_module"]["graph"]["tensor_values"]["images"];

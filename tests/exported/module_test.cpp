@@ -35,6 +35,33 @@ TEST(Exported, AgreesWithPyTorchInBothModesInGradientsAndInTraining) {
   expect_pytorchs_numbers("recurrent", "recurrent");
 }
 
+TEST(Exported, KeepsStoppedGradientsSharedLayersAndNamesInEveryKindOfExport) {
+  for (const char* archive : {"siamese", "siamese_decomposed", "siamese_strict"})
+    expect_pytorchs_numbers(archive, "siamese");
+}
+
+TEST(Exported, SwitchesSpectralNormAndRunsAGruAtAnyLength) {
+  expect_pytorchs_numbers("discriminator", "discriminator");
+}
+
+TEST(Exported, UpdatesItsWeightsAsPythonDoes) {
+  for (const char* archive : {"stateful", "stateful_decomposed"}) {
+    ExportedModule net = imported(archive, {.eval_archive = exported_fixture("stateful_eval.pt2")});
+    const torch::Tensor x = torch::ones(2);
+    const torch::Tensor y = net(x);
+    y.sum().backward();
+    EXPECT_THAT(values_of(y), ElementsAre(4, 7)) << archive;
+    EXPECT_THAT(values_of(net->parameters()[0].grad()), ElementsAre(3, 3)) << archive;
+    EXPECT_THAT(values_of(net->named_buffers()["scale"]), ElementsAre(1.5, 1.5));
+
+    ExportedModule copy(std::dynamic_pointer_cast<ExportedModuleImpl>(net->clone()));
+    EXPECT_THAT(values_of(copy(x)), ElementsAre(3.5, 5));
+    copy->eval();
+    EXPECT_THAT(values_of(copy(x)), ElementsAre(2.75, 3.5));
+    EXPECT_EQ(net->named_buffers()["calls"].item<double>(), 1);
+  }
+}
+
 TEST(Exported, FollowsPythonBranchesWithAnEvalArchive) {
   for (const char* archive : {"noisy", "noisy_decomposed"})
     expect_pytorchs_numbers(archive, "noisy", {.eval_archive = exported_fixture("noisy_eval.pt2")});
@@ -64,6 +91,48 @@ TEST(Exported, SaysOnceWhatCannotBeSwitched) {
   EXPECT_THAT(warnings_of("noisy", false, torch::ones({2, 3})),
               Mentions("Noisy draws random numbers (randn_like)", "eval_archive"));
   EXPECT_EQ(warnings_of("noisy", true, torch::ones({2, 3})), "");
+}
+
+TEST(Exported, SaysWhatTheExportLost) {
+  const auto warnings_of = [](const char* archive, const Tree& arguments, bool training = true) {
+    const Messages messages;
+    ExportedModule net = imported(archive);
+    const torch::AutoGradMode mode(training);
+    net->train(training);
+    net->call(arguments);
+    return messages.warnings();
+  };
+  const Tree two = list({torch::ones(2), torch::ones(2)});
+  EXPECT_THAT(warnings_of("pitfalls", two),
+              Mentions("Pitfalls seems to call a custom autograd.Function", "no_grad inside"));
+  EXPECT_THAT(warnings_of("pitfalls", two, false),
+              testing::MatchesRegex("[^\n]*never reads the values of x[^\n]*\n"));
+  EXPECT_THAT(warnings_of("pitfalls_strict", two), Mentions("custom autograd.Function"));
+  EXPECT_THAT(warnings_of("pitfalls_decomposed", two), Mentions("if lstm has dropout"));
+  EXPECT_THAT(warnings_of("masked_decomposed", torch::ones({1, 2})),
+              Mentions("if dropout has dropout, run_decompositions() removed it"));
+  EXPECT_EQ(warnings_of("masked_decomposed", torch::ones({1, 2}), false), "");
+
+  const Messages messages;
+  ExportedModule net = imported("transformer");
+  net->to(torch::kBFloat16);
+  net->call(sentences());
+  EXPECT_THAT(messages.warnings(), Mentions("with float()", "use mixed precision"));
+}
+
+TEST(Exported, UsesItsEvalArchiveOnlyIfAllOfItIsInEvalMode) {
+  ExportedModule net = imported("cnn", {.eval_archive = exported_fixture("cnn_eval.pt2")});
+  net->eval();
+  net->named_modules()["dropout"]->train();
+  torch::manual_seed(0);
+  EXPECT_FALSE(net(images(32)).equal(net(images(32))));
+
+  const Messages messages;
+  net = imported("noisy", {.eval_archive = exported_fixture("noisy_eval.pt2")});
+  net->eval();
+  net->children()[0]->train();
+  net(torch::ones({2, 3}));
+  EXPECT_THAT(messages.warnings(), Mentions("draws random numbers", "the whole module"));
 }
 
 TEST(Exported, SwitchesEachSubmoduleByItself) {
@@ -165,6 +234,7 @@ TEST(Exported, ExplainsWrongArguments) {
   };
   EXPECT_THAT(error("sizes", with_scale(2)), Mentions("fixed scale at 0.5"));
   EXPECT_EQ(imported("sizes")->call(with_scale(0.5)).num_children(), 3);
+  EXPECT_EQ(imported("sizes")->call(list({good[0], 0.5, good[1], good[2]})).num_children(), 3);
 }
 
 TEST(Exported, RefusesSizesForWhichPythonTookAnotherBranch) {
@@ -176,7 +246,32 @@ TEST(Exported, RefusesSizesForWhichPythonTookAnotherBranch) {
   EXPECT_EQ(imported("branching", {.check_guards = false})(torch::zeros({7, 5})).size(0), 7);
 }
 
+TEST(Exported, ChecksTheGuardsOfEveryKindOfArgument) {
+  for (const char* archive : {"nested", "nested_strict"}) {
+    const Messages messages;
+    ExportedModule net = imported(archive);
+    const auto call_with_odd = [&](int odd) {
+      const auto ones = [&](int place) { return torch::ones(place == odd ? 13 : 12); };
+      return net->call(list({dict({{"low", ones(0)}}), dict({{"1", ones(1)}}), ones(2), ones(3)}));
+    };
+    EXPECT_EQ(call_with_odd(-1).number(), 48);
+    for (int odd = 0; odd < 4; ++odd)
+      EXPECT_THAT(error_of([&] { call_with_odd(odd); }), Mentions("is 13", "% 2")) << archive;
+    EXPECT_EQ(messages.warnings(), "");
+  }
+}
+
+TEST(Exported, KeepsPythonsDefaultTypeAndMasksIn16Bits) {
+  ExportedModule net = imported("masked");
+  net->eval();
+  const torch::Tensor x = torch::tensor({{1.0, -1.0}});
+  EXPECT_THAT(values_of(net(x)), ElementsAre(1.1, std::numeric_limits<float>::lowest()));
+  EXPECT_THAT(values_of(net(x.to(torch::kHalf))), ElementsAre(1.1, 0.1 - 65504));
+  EXPECT_THAT(values_of(net(x.to(torch::kBFloat16))), ElementsAre(1.1, -0x1.fep127));
+}
+
 TEST(Exported, ConvertsOnlyFloatingTensorsAndItsConstantsFollow) {
+  const Messages messages;
   ExportedModule net = imported("transformer");
   net->eval();
   const torch::Tensor expected = net->call(sentences())[0].tensor();
@@ -201,6 +296,10 @@ TEST(Exported, UsesANewHeadAndRefusesOtherReplacements) {
   EXPECT_THAT(logits.sizes(), ElementsAre(4, 10));
   logits.sum().backward();
   EXPECT_TRUE(head->bias.grad().equal(torch::full({10}, 4.0)));
+
+  ExportedModule unbiased = imported("transformer");
+  unbiased->replace_module("head", torch::nn::Linear(8, 2));
+  EXPECT_THAT(error_of([&] { unbiased->call(sentences()); }), Mentions("no use for head.bias"));
 
   net->replace_module("head", torch::nn::Identity());
   EXPECT_THAT(error_of([&] { net(images()); }), Mentions("needs head.weight"));
@@ -294,6 +393,28 @@ TEST(ExportedTraining, ResumesToTheSameBitsAndRoundTripsItsWeights) {
       EXPECT_TRUE(load_weights(fresh, whole.path() / file).ok());
       EXPECT_TRUE(weights_of(*fresh).equal(weights_of(*expected)));
     }
+  }
+}
+
+struct StatefulLearner : Module {
+  Output training_step(const Batch& batch, Step& /*step*/) override {
+    return net(batch.leaves()[0][0]).square().mean();
+  }
+  void configure_optimizers(Optimizers& optimizers) override {
+    optimizers.add<torch::optim::SGD>(parameters(), 0.01);
+  }
+  ExportedModule net = register_module("net", imported("stateful"));
+};
+
+TEST(ExportedTraining, KeepsANonPersistentBufferThroughTheChecksAndAResume) {
+  const TempDir root;
+  const Messages messages;
+  for (const int64_t steps : {3, 7}) {
+    StatefulLearner model;
+    Trainer({.default_root_dir = root.path(), .enable_progress_bar = false, .max_steps = steps})
+        .fit(model, DataLoader(TensorDataset({torch::arange(20.0).view({10, 2}).sin()}), {}),
+             {.ckpt_path = "last"});
+    EXPECT_THAT(values_of(model.net(torch::zeros(2))), testing::Each(steps + 1));
   }
 }
 

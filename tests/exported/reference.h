@@ -148,7 +148,7 @@ inline std::map<std::string, double> compare(const std::function<fulgur::Exporte
   trainer.fit(learner, fulgur::DataLoader(fulgur::TensorDataset({torch::arange(losses.numel())}),
                                           {.batch_size = 1}));
   found["losses"] = difference({{"", learner.losses}}, {{"", losses}});
-  // Running variances reach the hundreds, where float32 has few decimals left.
+  // Running variances reach the hundreds, and carry the relative error of the ten steps.
   found["buffers"] =
       difference(buffers_of(*learner.net), record.group("buffer"), /*relative=*/true);
   return found;

@@ -41,6 +41,11 @@ std::vector<Fixture> read_fixtures() {
       {read_fixture("values_decomposed")},
       {read_fixture("noisy")},
       {read_fixture("noisy_decomposed")},
+      {read_fixture("stateful")},
+      {read_fixture("stateful_decomposed")},
+      {read_fixture("siamese_strict")},
+      {read_fixture("pitfalls")},
+      {read_fixture("nested")},
       {read_fixture("cnn")},
       {read_fixture("cnn_decomposed")},
       {read_fixture("transformer")}};
