@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <cstdlib>
+#include <sstream>
 #ifdef USE_C10D_NCCL
 #if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
@@ -23,10 +24,6 @@ using Nccl = c10d::nccl2::ProcessGroupNCCL;
 namespace fulgur::detail {
 
 namespace {
-
-StorePointer under(const std::string& name, const StorePointer& store) {
-  return c10::make_intrusive<c10d::PrefixStore>(name, store);
-}
 
 /// Threads that start while this lives do not push others off a core when they wake. Otherwise
 /// Gloo's polling thread interrupts the one that holds its lock, and spins for a whole time slice.
@@ -50,6 +47,14 @@ class PatientThreads {
 
 }  // namespace
 
+std::chrono::milliseconds generous(std::chrono::duration<double> timeout) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(timeout) + std::chrono::minutes(1);
+}
+
+StorePointer under(const std::string& name, const StorePointer& store) {
+  return c10::make_intrusive<c10d::PrefixStore>(name, store);
+}
+
 StorePointer open_store(const Placement& place, bool hosts, int listener,
                         std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
@@ -60,40 +65,37 @@ StorePointer open_store(const Placement& place, bool hosts, int listener,
   if (hosts && listener < 0 && place.on_one_machine)
     listener = listen_on_loopback(place.port).descriptor;
   if (listener >= 0) options.masterListenFd = listener;
-  return under("fulgur" + place.attempt, c10::make_intrusive<c10d::TCPStore>(place.host, options));
+  return under("fulgur " + place.job, c10::make_intrusive<c10d::TCPStore>(place.host, options));
 }
 
-BackendPointer make_gloo(const StorePointer& store, const std::string& name, const Placement& place,
-                         std::chrono::milliseconds timeout) {
+BackendPointer make_gloo(const StorePointer& store, const Placement& place,
+                         const std::string& address, std::chrono::milliseconds timeout) {
   using Gloo = c10d::ProcessGroupGloo;
   const PatientThreads patient;
   const auto options = Gloo::Options::create(timeout);
-  const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
-  if (place.on_one_machine) {
-    options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
-  } else if (interface && *interface != '\0') {
-    options->devices.push_back(Gloo::createDeviceForInterface(interface));
-  } else {
-    options->devices.push_back(Gloo::createDeviceForHostname(address_towards(place.host)));
-  }
-  return c10::make_intrusive<Gloo>(under(name, store), place.rank, place.world_size, options);
+  const char* interfaces = place.on_one_machine ? nullptr : std::getenv("GLOO_SOCKET_IFNAME");
+  std::istringstream names(interfaces ? interfaces : "");
+  for (std::string name; std::getline(names, name, ',');)
+    options->devices.push_back(Gloo::createDeviceForInterface(name));
+  if (options->devices.empty()) options->devices.push_back(Gloo::createDeviceForHostname(address));
+  return c10::make_intrusive<Gloo>(store, place.rank, place.world_size, options);
 }
 
 #ifdef USE_C10D_NCCL
 
-BackendPointer make_nccl(const StorePointer& store, const std::string& name, const Placement& place,
-                         std::chrono::milliseconds timeout) {
+BackendPointer make_nccl(const StorePointer& store, const Placement& place,
+                         const std::string& address, std::chrono::milliseconds timeout) {
   // NCCL has no other way to be kept from listening on every interface.
-  if (place.on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+  if (is_loopback(address)) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
   const auto options = Nccl::Options::create();
   options->timeout = timeout;
-  return c10::make_intrusive<Nccl>(under(name, store), place.rank, place.world_size, options);
+  return c10::make_intrusive<Nccl>(store, place.rank, place.world_size, options);
 }
 
 #else
 
-BackendPointer make_nccl(const StorePointer& /*store*/, const std::string& /*name*/,
-                         const Placement& /*place*/, std::chrono::milliseconds /*timeout*/) {
+BackendPointer make_nccl(const StorePointer& /*store*/, const Placement& /*place*/,
+                         const std::string& /*address*/, std::chrono::milliseconds /*timeout*/) {
   fail("Trainer: several GPUs need NCCL, which the LibTorch that Fulgur was built with lacks");
 }
 

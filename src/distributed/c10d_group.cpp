@@ -6,18 +6,11 @@
 
 #include "core/fail.h"
 #include "distributed/job_failure.h"
+#include "distributed/waiting.h"
 
 namespace fulgur::detail {
 
 namespace {
-
-using namespace std::chrono_literals;
-
-/// c10d's own time-outs are the longer ones, so that the watchdog can name the rank first. They
-/// also cover the start, when ranks are still loading their programs and data.
-std::chrono::milliseconds generous(std::chrono::duration<double> timeout) {
-  return std::chrono::duration_cast<std::chrono::milliseconds>(timeout) + 60s;
-}
 
 constexpr const char* awaited_key = "awaited announcement";
 
@@ -30,15 +23,14 @@ c10d::ReduceOp operation(Combine combine) {
 
 }  // namespace
 
-C10dGroup::C10dGroup(Placement place, int listener, std::chrono::duration<double> timeout)
+C10dGroup::C10dGroup(Placement place, const Meeting& meeting, std::chrono::duration<double> timeout)
     : place_(std::move(place)),
+      address_(meeting.address),
       timeout_(timeout),
-      store_(open_store(place_, place_.rank == 0 && !place_.store_is_hosted, listener,
-                        generous(timeout))),
-      watchdog_(open_store(place_, /*hosts=*/false, -1, generous(timeout)), place_.rank,
-                place_.world_size),
-      gloo_{make_gloo(store_, "control", place_, generous(timeout)),
-            make_gloo(store_, "gradients", place_, generous(timeout))} {}
+      store_(meeting.store),
+      watchdog_(meeting.second_store, place_.rank, place_.world_size),
+      gloo_{make_gloo(under("control", store_), place_, address_, generous(timeout)),
+            make_gloo(under("gradients", store_), place_, address_, generous(timeout))} {}
 
 void C10dGroup::begin_run(std::chrono::duration<double> timeout) {
   JobFailure::get().expect_deaths(false);
@@ -71,12 +63,12 @@ void C10dGroup::wait_for_announcement(std::chrono::duration<double> timeout) {
   try {
     const std::string key = next_key();
     store_->set(awaited_key, key);
-    store_->wait({key}, std::chrono::duration_cast<std::chrono::milliseconds>(timeout));
+    const auto is_announced = [&] { return store_->check({key}); };
+    if (!poll_aloud(rank(), timeout, is_announced, [] { return "rank 0 to make the same call"; }))
+      fail("rank {} waited {:g} s for rank 0 to make the same call", rank(), timeout.count());
   } catch (const c10::DistNetworkError&) {
     // Rank 0 has ended and taken the store along; if it failed, it says so itself.
     return;
-  } catch (const c10::Error&) {
-    fail("rank {} waited {:g} s for rank 0 to make the same call", rank(), timeout.count());
   }
 }
 
@@ -105,8 +97,8 @@ void C10dGroup::expect_deaths() { JobFailure::get().expect_deaths(true); }
 c10d::Backend& C10dGroup::backend(Line line, const torch::Tensor& tensor) {
   if (tensor.is_cpu()) return *gloo_[line];
   if (!nccl_[line])
-    nccl_[line] = make_nccl(store_, fmt::format("nccl {}", static_cast<int>(line)), place_,
-                            generous(timeout_));
+    nccl_[line] = make_nccl(under(fmt::format("nccl {}", static_cast<int>(line)), store_), place_,
+                            address_, generous(timeout_));
   return *nccl_[line];
 }
 
@@ -118,7 +110,7 @@ Options C10dGroup::options() const {
 }
 
 std::function<void()> C10dGroup::track(const c10::intrusive_ptr<c10d::Work>& work, bool on_host) {
-  watchdog_.count_collective();
+  const int64_t number = watchdog_.count_collective();
   // On a GPU it is the stream that waits, and the host goes on.
   if (!on_host) return [work] { work->wait(); };
 
@@ -127,8 +119,14 @@ std::function<void()> C10dGroup::track(const c10::intrusive_ptr<c10d::Work>& wor
   future->addCallback(
       [done](c10::ivalue::Future& /*future*/) { JobFailure::get().change([&] { *done = true; }); },
       /*uses_future=*/false);
-  return [this, work, future, done] {
-    if (!JobFailure::get().wait_for(timeout_, [&] { return *done; })) {
+  return [this, work, future, done, number] {
+    bool has_ended = false;
+    const auto wait = [&](WaitTime limit) {
+      has_ended = JobFailure::get().wait_for(limit, [&] { return *done; });
+      return has_ended || !JobFailure::get().reason().empty();
+    };
+    wait_aloud(rank(), timeout_, wait, [&] { return name_ranks(watchdog_.ranks_before(number)); });
+    if (!has_ended) {
       throw_job_failure(watchdog_.blame(
           fmt::format("they waited for {:g} s, which is distributed_timeout", timeout_.count())));
     }

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "core/process_group.h"
-#include "distributed/backends.h"
+#include "distributed/meeting.h"
 #include "distributed/watchdog.h"
 
 namespace fulgur::detail {
@@ -13,8 +13,7 @@ namespace fulgur::detail {
 /// A job on c10d: Gloo for tensors on the host, NCCL for those on a GPU.
 class C10dGroup final : public ProcessGroup {
  public:
-  /// Returns when all ranks have arrived. `listener` is as in open_store.
-  C10dGroup(Placement place, int listener, std::chrono::duration<double> timeout);
+  C10dGroup(Placement place, const Meeting& meeting, std::chrono::duration<double> timeout);
 
   void begin_run(std::chrono::duration<double> timeout);
   /// Waits for the other ranks, after which any of them may exit.
@@ -47,6 +46,7 @@ class C10dGroup final : public ProcessGroup {
   [[noreturn]] void throw_job_failure(const std::string& reason);
 
   Placement place_;
+  std::string address_;
   std::chrono::duration<double> timeout_;
   StorePointer store_;
   Watchdog watchdog_;

@@ -1,9 +1,14 @@
 #include "distributed/placement.h"
 
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
+#include <mutex>
 
 #include "core/fail.h"
 #include "core/random.h"
@@ -11,24 +16,6 @@
 namespace fulgur::detail {
 
 namespace {
-
-/// The names under which one launcher tells a process its place.
-struct Launcher {
-  const char* rank;
-  const char* size;
-  const char* local_rank;
-  const char* local_size;
-  const char* job;
-};
-
-// torchrun comes first, as the others may have started it. A batch script of Slurm's has
-// SLURM_NTASKS too, but only srun sets the step's count.
-constexpr std::array launchers = {
-    Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"},
-    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-             "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"},
-    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "", "SLURM_JOB_ID"},
-    Launcher{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_KVSNAME"}};
 
 std::string text_in(const char* variable) {
   const char* value = std::getenv(variable);
@@ -61,29 +48,91 @@ std::string first_host(const std::string& hosts) {
   return host;
 }
 
+/// MPICH has no variable for it. Its proxy, at the other end of PMI_FD, is told where mpiexec
+/// listens.
+std::string job_of_mpich() {
+  ucred proxy{};
+  socklen_t size = sizeof proxy;
+  getsockopt(number_in("PMI_FD").value_or(-1), SOL_SOCKET, SO_PEERCRED, &proxy, &size);
+  std::ifstream arguments(fmt::format("/proc/{}/cmdline", proxy.pid));
+  for (std::string word; std::getline(arguments, word, '\0');) {
+    if (word == "--control-port" && std::getline(arguments, word, '\0')) return word;
+  }
+  return text_in("SLURM_JOB_ID");
+}
+
+std::string job_of_srun() { return text_in("SLURM_JOB_ID") + "." + text_in("SLURM_STEP_ID"); }
+
+/// The names under which one launcher tells a process its place.
+struct Launcher {
+  bool is_srun() const { return job == job_of_srun; }
+
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;
+  std::string (*job)();
+};
+
+// Each may have been started by a later one, whose variables are then set too. A batch script of
+// Slurm's has SLURM_NTASKS, but only srun sets the step's count.
+constexpr std::array launchers = {
+    Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+             [] { return text_in("TORCHELASTIC_RUN_ID"); }},
+    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+             "OMPI_COMM_WORLD_LOCAL_SIZE", [] { return text_in("PMIX_NAMESPACE"); }},
+    Launcher{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", job_of_mpich},
+    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "", job_of_srun}};
+
+bool has_started_this(const Launcher& launcher) {
+  // srun --mpi=pmi2 repeats its ranks under PMI's names, but not the local ones.
+  const bool repeats_srun = launcher.job == job_of_mpich && text_in(launcher.local_rank).empty() &&
+                            text_in(launcher.size) == text_in("SLURM_STEP_NUM_TASKS");
+  return !text_in(launcher.rank).empty() && !text_in(launcher.size).empty() && !repeats_srun;
+}
+
+/// Whether it was typed into the shell of `srun --pty`, whose other tasks start nothing. Only an
+/// interactive shell gives its commands process groups of their own.
+bool is_typed_into_srun() {
+  const std::optional<int> task = number_in("SLURM_TASK_PID");
+  if (text_in("SLURM_PTY_PORT").empty() || !task) return false;
+  const pid_t group = getpgid(*task);
+  return group >= 0 && group != getpgrp() && std::ifstream("/dev/tty").is_open();
+}
+
 /// The same on all ranks, mostly different between jobs, and below the ports that Linux hands out.
-uint16_t port_of_job(const Launcher& launcher) {
+uint16_t port_of_job(const std::string& job) {
   uint64_t hash = 0;
-  for (const char letter : text_in(launcher.job) + "." + text_in("SLURM_STEP_ID"))
-    hash = derive_seed(hash, letter);
+  for (const char letter : job) hash = derive_seed(hash, letter);
   return static_cast<uint16_t>(15000 + (hash % 15000));
+}
+
+bool is_on_one_machine(const Launcher& launcher, int world_size, const std::string& host) {
+  if (const auto local_size = number_in(launcher.local_size)) return local_size == world_size;
+  // The step that another launcher has started need not cover all the job's nodes.
+  const std::optional<int> job_nodes = number_in("SLURM_JOB_NUM_NODES");
+  const auto nodes =
+      job_nodes && !launcher.is_srun() ? job_nodes : number_in("SLURM_STEP_NUM_NODES");
+  if (nodes) return nodes == 1;
+  return host == "localhost" || host == "127.0.0.1";
 }
 
 void find_meeting_point(const Launcher& launcher, Placement& place) {
   const std::string given = text_in("MASTER_ADDR");
   place.store_is_hosted = text_in("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  place.on_one_machine = number_in(launcher.local_size) == place.world_size ||
-                         number_in("SLURM_STEP_NUM_NODES") == 1 || given == "localhost" ||
-                         given == "127.0.0.1";
+  place.on_one_machine = is_on_one_machine(launcher, place.world_size, given);
   if (!place.on_one_machine || place.store_is_hosted) {
-    place.host = given.empty() ? first_host(text_in("SLURM_STEP_NODELIST")) : given;
+    const char* nodes = launcher.is_srun() ? "SLURM_STEP_NODELIST" : "SLURM_JOB_NODELIST";
+    place.host = given.empty() ? first_host(text_in(nodes)) : given;
   }
   if (place.host.empty()) {
     fail(
         "Trainer: the job spans several machines, so set MASTER_ADDR to the address of rank 0's, "
         "as with mpirun -x MASTER_ADDR=...");
   }
-  const int port = number_in("MASTER_PORT").value_or(port_of_job(launcher));
+  const std::optional<int> given_port = number_in("MASTER_PORT");
+  if (!given_port) place.job = launcher.job();
+  const int port = given_port.value_or(port_of_job(place.job));
   if (port < 1 || port > UINT16_MAX) fail("Trainer: MASTER_PORT must be a port, but is {}", port);
   place.port = static_cast<uint16_t>(port);
 }
@@ -92,21 +141,29 @@ void find_meeting_point(const Launcher& launcher, Placement& place) {
 
 std::optional<Placement> placement_from_launcher() {
   if (text_in("FULGUR_IGNORE_LAUNCHER") == "1") return std::nullopt;
-  for (const Launcher& launcher : launchers) {
-    if (text_in(launcher.rank).empty() || text_in(launcher.size).empty()) continue;
-    Placement place{.rank = *number_in(launcher.rank),
-                    .world_size = *number_in(launcher.size),
-                    .local_rank = number_in(launcher.local_rank).value_or(0),
-                    .attempt = text_in("TORCHELASTIC_RESTART_COUNT")};
-    if (place.rank >= place.world_size) {
-      fail("Trainer: {} is {}, which is not below {} of {}", launcher.rank, place.rank,
-           launcher.size, place.world_size);
-    }
-    if (place.world_size == 1) return std::nullopt;
-    find_meeting_point(launcher, place);
-    return place;
+  const auto launcher = std::ranges::find_if(launchers, has_started_this);
+  if (launcher == launchers.end()) return std::nullopt;
+  Placement place{.rank = *number_in(launcher->rank),
+                  .world_size = *number_in(launcher->size),
+                  .local_rank = number_in(launcher->local_rank).value_or(0)};
+  if (place.rank >= place.world_size) {
+    fail("Trainer: {} is {}, which is not below {} of {}", launcher->rank, place.rank,
+         launcher->size, place.world_size);
   }
-  return std::nullopt;
+  if (place.world_size == 1) return std::nullopt;
+  if (launcher->is_srun() && is_typed_into_srun()) {
+    static std::once_flag said;
+    std::call_once(said, [] {
+      inform("This program was started in srun's terminal, so srun's other tasks take no part.");
+    });
+    return std::nullopt;
+  }
+  place.advice =
+      fmt::format(". {} is {}; to train without the others, set FULGUR_IGNORE_LAUNCHER=1",
+                  launcher->size, place.world_size);
+  place.has_own_gpus = launcher->is_srun() && !text_in("SLURM_GPUS_PER_TASK").empty();
+  find_meeting_point(*launcher, place);
+  return place;
 }
 
 }  // namespace fulgur::detail

@@ -15,10 +15,14 @@ struct Placement {
   uint16_t port = 0;
   bool on_one_machine = true;
   bool store_is_hosted = false;  ///< By the launcher; otherwise rank 0 hosts it.
-  std::string attempt{};  ///< Keeps a restarted job apart from its earlier self in the store.
+  /// Keeps jobs apart that have derived the same port.
+  std::string job{};
+  /// For a rank that waits in vain: how the others may have come to be expected.
+  std::string advice{};
+  bool has_own_gpus = false;  ///< The launcher shows it only those that are its alone.
 };
 
-/// What torchrun, mpirun or srun has said in the environment, if they started several processes.
+/// What torchrun, mpiexec or srun has said in the environment, if they started several processes.
 std::optional<Placement> placement_from_launcher();
 
 }  // namespace fulgur::detail

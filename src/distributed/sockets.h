@@ -5,6 +5,12 @@
 
 namespace fulgur::detail {
 
+inline constexpr const char* loopback_address = "127.0.0.1";
+
+inline bool is_loopback(const std::string& address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
 struct Listener {
   int descriptor;
   uint16_t port;

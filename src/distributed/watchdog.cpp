@@ -46,6 +46,15 @@ void Watchdog::stop() {
   changed_.wait_for(lock, 1s, [&] { return !talking_; });
 }
 
+std::vector<int> Watchdog::ranks_before(int64_t collective) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    if (rank != rank_ && peers_[rank].collectives < collective) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 void Watchdog::publish(const std::string& reason) {
   std::unique_lock lock(mutex_);
   news_ = reason;

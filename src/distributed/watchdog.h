@@ -23,7 +23,10 @@ class Watchdog {
   /// Between runs it rests, as any rank may then exit.
   void start(std::chrono::duration<double> timeout);
   void stop();
-  void count_collective() { ++collectives_; }
+  /// Returns the new one's number.
+  int64_t count_collective() { return ++collectives_; }
+  /// Those that had not begun this collective when they were last heard of.
+  std::vector<int> ranks_before(int64_t collective);
 
   /// Tells the other ranks, as far as that can be done in a moment.
   void publish(const std::string& reason);

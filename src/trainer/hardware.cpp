@@ -56,6 +56,10 @@ Hardware::Hardware(const TrainerOptions& options) {
   processes = devices.count_ > 0 ? devices.count_ : std::max(gpus, 1);
   placement = find_placement(processes);
   if (gpus == 0) return;
+  if (placement.has_own_gpus && devices.indices_.empty()) {
+    device = torch::Device(at::kCUDA, 0);
+    return;
+  }
 
   const int needed = std::max(processes, placement.local_rank + 1);
   const int highest = devices.indices_.empty() ? needed - 1 : std::ranges::max(devices.indices_);

@@ -125,7 +125,8 @@ TEST_F(Jobs, EndWithTheNameOfARankThatFallsSilent) {
   const Ended ended =
       start({{"stop", by_freezing}, {"stop_at", 2}, {"stop_rank", 1}, {"timeout", 4}});
   EXPECT_EQ(ended.exit_code, 1);
-  EXPECT_THAT(ended.err, Mentions("the job is ending: rank 1"));
+  EXPECT_THAT(ended.err,
+              Mentions("rank 0 has waited", "s for rank 1", "the job is ending: rank 1"));
 }
 
 TEST_F(Jobs, ListenOnLoopbackOnly) {
@@ -152,16 +153,46 @@ TEST_F(Jobs, ListenOnLoopbackOnly) {
   EXPECT_THAT(addresses, testing::Each(testing::StartsWith("0100007F:")));
 }
 
-TEST_F(Jobs, TakeTheirPlacesFromSrunsEnvironment) {
+TEST_F(Jobs, TakeTheirPlacesFromTheInnermostLauncher) {
+  const std::vector<std::vector<std::string>> launchers{
+      {"SLURM_PROCID={}", "SLURM_STEP_NUM_TASKS=2"},
+      {"SLURM_PROCID={}", "SLURM_STEP_NUM_TASKS=2", "PMI_RANK={}", "PMI_SIZE=2"},
+      {"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1", "PMI_RANK={}", "PMI_SIZE=2",
+       "MPI_LOCALRANKID={}", "MPI_LOCALNRANKS=2"}};
+  const std::string expected = undisturbed();
+  for (const std::vector<std::string>& variables : launchers) {
+    const TempDir own;
+    const auto task = [&](int rank) {
+      std::vector<std::string> environment{fmt::format("SLURM_JOB_ID={}", getpid()),
+                                           "SLURM_STEP_NUM_NODES=1"};
+      for (const std::string& variable : variables)
+        environment.push_back(fmt::format(fmt::runtime(variable), rank));
+      const Job alone = Job{.root = own.path(), .settings = job.settings}.with({{"devices", 1}});
+      return Child("run_job", alone.arguments(), environment);
+    };
+    Child first = task(0);
+    Child second = task(1);
+    EXPECT_EQ(second.wait().out, expected) << variables.back();
+    EXPECT_EQ(first.wait().exit_code, 0);
+  }
+}
+
+TEST_F(Jobs, SayWhichRanksHaveNotArrived) {
   const auto task = [&](int rank) {
-    return Child("run_job", job.with({{"devices", 1}}).arguments(),
+    return Child("run_job", job.with({{"devices", 1}, {"timeout", 4}}).arguments(),
                  {fmt::format("SLURM_PROCID={}", rank), fmt::format("SLURM_JOB_ID={}", getpid()),
-                  "SLURM_STEP_NUM_TASKS=2", "SLURM_STEP_NUM_NODES=1"});
+                  "SLURM_STEP_NUM_TASKS=4", "SLURM_STEP_NUM_NODES=1"});
   };
-  Child first = task(0);
-  Child second = task(1);
-  EXPECT_EQ(second.wait().out, undisturbed());
-  EXPECT_EQ(first.wait().exit_code, 0);
+  const auto comes_to_say = [](const Child& child, const std::string& text) {
+    for (int i = 0; i < 600 && child.errors().find(text) == std::string::npos; ++i)
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    EXPECT_THAT(child.errors(), Mentions(text, "FULGUR_IGNORE_LAUNCHER"));
+  };
+  const Child third = task(2);
+  comes_to_say(third, "for rank 0 to reach the Trainer");
+  const Child first = task(0);
+  comes_to_say(first, "for ranks 1 and 3 to reach the Trainer");
+  comes_to_say(third, "for ranks 1 and 3 to reach the Trainer");
 }
 
 TEST_F(Jobs, ExplainAnEnvironmentThatCannotWork) {

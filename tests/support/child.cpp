@@ -60,7 +60,7 @@ Ended Child::wait() {
   return {.exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : -1,
           .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
           .out = read_file(folder_.path() / "out"),
-          .err = read_file(folder_.path() / "err")};
+          .err = errors()};
 }
 
 void Child::wait_until_frozen() const {

@@ -28,6 +28,8 @@ class Child {
 
   pid_t pid() const { return pid_; }
   Ended wait();
+  /// What it has written to stderr so far.
+  std::string errors() const { return read_file(folder_.path() / "err"); }
   /// Returns once the process has stopped itself with SIGSTOP.
   void wait_until_frozen() const;
 
