@@ -30,7 +30,7 @@ bool visit_options(torch::optim::OptimizerOptions& options, const auto& visit) {
                              LBFGSOptions>(options, visit);
 }
 
-/// `values` with the changes, each in the kind of the value that it replaces.
+/// `values` with the changes, each of the kind of the value that it replaces.
 State with_changes(std::string_view owner, State values, const State& changes) {
   for (const auto& [name, change] : entries(changes)) {
     if (!values.contains(name)) {
@@ -38,7 +38,10 @@ State with_changes(std::string_view owner, State values, const State& changes) {
            join_names(values.keys()));
     }
     const auto& held = entries(values).at(name).held;
-    if (held.index() == change.held.index()) {
+    // A default such as {"weight_decay", 0} is an integer only by its spelling.
+    const bool widens =
+        std::holds_alternative<int64_t>(held) && std::holds_alternative<double>(change.held);
+    if (held.index() == change.held.index() || widens) {
       values.set(name, change);
     } else if (std::holds_alternative<double>(held) &&
                std::holds_alternative<int64_t>(change.held)) {
@@ -54,14 +57,28 @@ State with_changes(std::string_view owner, State values, const State& changes) {
   return values;
 }
 
+void check_not_negative(std::string_view owner, const State& options, std::string_view name) {
+  if (!options.contains(name)) return;
+  if (const auto value = options.get<double>(name); !std::isfinite(value) || value < 0)
+    fail("{}: {} must be finite and not negative, but is {}", owner, name, value);
+}
+
+/// LibTorch checks these ranges only in an optimizer's constructor.
+void check_stock_changes(std::string_view owner, const State& changes) {
+  for (const std::string_view name : {"alpha", "eps", "lr_decay", "momentum"})
+    check_not_negative(owner, changes, name);
+  for (const std::string_view name : {"beta1", "beta2"}) {
+    const double beta = changes.contains(name) ? changes.get<double>(name) : 0;
+    if (std::isnan(beta) || beta < 0 || beta >= 1)
+      fail("{}: {} must be at least 0 and below 1, but is {}", owner, name, beta);
+  }
+}
+
 }  // namespace
 
 void check_common_options(std::string_view owner, const State& options) {
-  for (const std::string_view name : {"lr", "weight_decay"}) {
-    if (!options.contains(name)) continue;
-    if (const auto value = options.get<double>(name); !std::isfinite(value) || value < 0)
-      fail("{}: {} must be finite and not negative, but is {}", owner, name, value);
-  }
+  check_not_negative(owner, options, "lr");
+  check_not_negative(owner, options, "weight_decay");
 }
 
 void change_options(std::string_view owner, torch::optim::OptimizerOptions& options,
@@ -73,6 +90,7 @@ void change_options(std::string_view owner, torch::optim::OptimizerOptions& opti
   State values;
   if (visit_options(options, [&](const char* name, auto& value) { values.set(name, value); })) {
     values = with_changes(owner, values, changes);
+    check_stock_changes(owner, changes);
     visit_options(options,
                   [&]<class T>(const char* name, T& value) { value = values.get<T>(name); });
     return;

@@ -1,5 +1,6 @@
 // Parameter groups by name, optimizers with named options and state, and Muon.
 #include "fulgur/optim/muon.h"
+#include "optim/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 
@@ -12,13 +13,6 @@ using testing::ElementsAre;
 using testing::Pointwise;
 using torch::optim::Adam;
 using torch::optim::AdamOptions;
-
-/// Quiet, but with the model checks, which are on by default.
-TrainerOptions checked(const TrainerOptions& options) {
-  TrainerOptions result = quiet(options);
-  result.verify = options.verify;
-  return result;
-}
 
 DataLoader four_batches() { return regression_loader(16, {.batch_size = 4}); }
 
@@ -84,6 +78,8 @@ TEST(ParameterGroups, RefusePatternsAndOptionsThatDoNotExist) {
   EXPECT_THAT(error_with({}, {{"decay", 0}}), Mentions("no option \"decay\"", "weight_decay"));
   EXPECT_THAT(error_with({}, {{"lr", "low"}}), Mentions("\"lr\" takes a number, but got text"));
   EXPECT_THAT(error_with({}, {{"lr", -1}}), Mentions("lr must be finite and not negative"));
+  EXPECT_THAT(error_with({}, {{"eps", -1}}), Mentions("eps must be finite and not negative"));
+  EXPECT_THAT(error_with({}, {{"beta1", 1}}), Mentions("beta1 must be at least 0 and below 1"));
 }
 
 /// Its state has a counter, and an average that is narrower than the parameter.
@@ -100,6 +96,26 @@ struct SignOfAverage : PerParameterOptimizer {
     parameter.sub_(average.sign() + average, options.get<double>("lr") / state.get<double>("n"));
   }
 };
+
+struct Shrinking : PerParameterOptimizer {
+  explicit Shrinking(std::vector<torch::Tensor> parameters)
+      : PerParameterOptimizer(std::move(parameters), {{"lr", 1}, {"weight_decay", 0}}) {}
+
+  void update(const torch::Tensor& parameter, const torch::Tensor& /*gradient*/, State& /*state*/,
+              const State& options) const override {
+    parameter.mul_(1 - (options.get<double>("lr") * options.get<double>("weight_decay")));
+  }
+};
+
+TEST(ParameterGroups, GiveAFractionToAnOptionWhoseDefaultIsWrittenAsAnInteger) {
+  Model model;
+  model.configure = [&](Optimizers& all) {
+    all.add<Shrinking>(model.parameters()).group({"first"}, {{"lr", 0.5}, {"weight_decay", 0.5}});
+  };
+  Trainer(checked({.max_steps = 1})).fit(model, four_batches());
+  EXPECT_TRUE(model.first->weight.equal(Model().first->weight * 0.75));
+  EXPECT_TRUE(model.second->weight.equal(Model().second->weight));
+}
 
 struct TwoRules : Model {
   explicit TwoRules(bool automatic = true) : Model({.automatic_optimization = automatic}) {
