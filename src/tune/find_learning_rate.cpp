@@ -1,6 +1,7 @@
 #include "fulgur/tune/find_learning_rate.h"
 
 #include <cmath>
+#include <deque>
 
 #include "core/fail.h"
 #include "core/tensors.h"
@@ -18,12 +19,17 @@ namespace {
 class Sweeper final : public Schedule, public Callback {
  public:
   /// The sweep is of one group's rate, and the others keep their ratios to it.
-  Sweeper(const FindLearningRateOptions& options, detail::ManagedOptimizer& optimizer)
+  Sweeper(const FindLearningRateOptions& options, std::span<detail::ManagedOptimizer> optimizers)
       : options_(options) {
-    const size_t groups = optimizer.optimizer().param_groups().size();
-    while (group_ < groups && optimizer.scheduler().base_rate(group_) == 0) ++group_;
-    base_rate_ = group_ < groups ? optimizer.scheduler().base_rate(group_) : 0;
-    group_ %= groups;
+    for (size_t i = 0; i < optimizers.size(); ++i) {
+      for (size_t group = 0; group < optimizers[i].optimizer().param_groups().size(); ++group) {
+        base_rate_ = optimizers[i].scheduler().base_rate(group);
+        if (base_rate_ == 0) continue;
+        optimizer_ = i;
+        group_ = group;
+        return;
+      }
+    }
   }
 
   const std::vector<LearningRateSweep::Point>& points() const { return points_; }
@@ -51,8 +57,8 @@ class Sweeper final : public Schedule, public Callback {
     sum_ = (memory * sum_) + std::exchange(window_, {}).result(Reduce::mean);
     weight_ = (memory * weight_) + 1;
     const double loss = sum_ / weight_;
-    points_.push_back({.learning_rate = step.optimizer().param_groups()[group_].options().get_lr(),
-                       .loss = loss});
+    const auto& group = step.optimizer(optimizer_).param_groups()[group_];
+    points_.push_back({.learning_rate = group.options().get_lr(), .loss = loss});
     // One easy batch at the start would make all later ones look like divergence.
     if (points_.size() <= 10) return;
     lowest_ = std::min(lowest_, loss);
@@ -63,6 +69,7 @@ class Sweeper final : public Schedule, public Callback {
 
  private:
   FindLearningRateOptions options_;
+  size_t optimizer_ = 0;
   size_t group_ = 0;
   double base_rate_ = 0;
   std::vector<LearningRateSweep::Point> points_;
@@ -123,25 +130,30 @@ LearningRateSweep find_learning_rate(Module& module, const DataLoader& train,
 
   // A schedule that takes the run's length asks for it here, and is replaced below.
   run.optimizers = detail::make_optimizers(fit);
-  if (run.optimizers.size() != 1) {
-    detail::fail("find_learning_rate: needs one optimizer, but configure_optimizers added {}",
-                 run.optimizers.size());
+  if (detail::count_losses(run.optimizers) != 1) {
+    detail::fail(
+        "find_learning_rate: needs one optimizer, or several that all share one loss, but "
+        "configure_optimizers added {}",
+        run.optimizers.size());
   }
   if (!module.module_options().automatic_optimization && options.accumulate_grad_batches != 1)
     detail::fail(
         "find_learning_rate: under manual optimization, leave accumulate_grad_batches at 1");
-  detail::ManagedOptimizer& optimizer = run.optimizers.front();
-  const detail::Parameters parameters = optimizer.parameters();
-  const detail::Snapshot snapshot(module, {parameters.begin(), parameters.end()},
-                                  run.compute.device);
-  // The module may keep this optimizer, and hand it to the next fit. Its schedule has set the
-  // first rates already.
-  for (size_t i = 0; auto& group : optimizer.optimizer().param_groups())
-    group.options().set_lr(optimizer.scheduler().base_rate(i++));
-  const detail::BorrowedOptimizer borrowed(optimizer.optimizer());
+  std::vector<torch::Tensor> parameters;
+  for (detail::ManagedOptimizer& optimizer : run.optimizers)
+    std::ranges::copy(optimizer.parameters(), std::back_inserter(parameters));
+  const detail::Snapshot snapshot(module, parameters, run.compute.device);
 
-  const auto sweeper = std::make_shared<Sweeper>(options, optimizer);
-  optimizer.scheduler().replace(sweeper, {.max_steps = options.num_training});
+  const auto sweeper = std::make_shared<Sweeper>(options, run.optimizers);
+  std::deque<detail::BorrowedOptimizer> borrowed;
+  for (detail::ManagedOptimizer& optimizer : run.optimizers) {
+    // The module may keep this optimizer, and hand it to the next fit. Its schedule has set the
+    // first rates already.
+    for (size_t i = 0; auto& group : optimizer.optimizer().param_groups())
+      group.options().set_lr(optimizer.scheduler().base_rate(i++));
+    borrowed.emplace_back(optimizer.optimizer());
+    optimizer.scheduler().replace(sweeper, {.max_steps = options.num_training});
+  }
   run.hooks = {sweeper.get()};
   sweep(fit);
   return LearningRateSweep(sweeper->points());

@@ -1,6 +1,7 @@
 // Optimizers that share a loss act as one.
 #include <torch/nn/utils/clip_grad.h>
 
+#include "optim/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 
@@ -11,13 +12,6 @@ using namespace support;
 using testing::ElementsAre;
 using torch::optim::Adam;
 using torch::optim::SGD;
-
-/// Quiet, but with the model checks, which are on by default.
-TrainerOptions checked(const TrainerOptions& options) {
-  TrainerOptions result = quiet(options);
-  result.verify = options.verify;
-  return result;
-}
 
 const StepLR halving({.gamma = 0.5, .interval = Interval::step, .step_size = 2});
 
@@ -219,6 +213,32 @@ TEST(SharedLoss, ResumesExactlyFromInsideAWindow) {
     const torch::Tensor expected = train(whole, -1, "");
     EXPECT_GT(distance(train(parts, 12, ""), expected), 0);
     EXPECT_EQ(distance(train(parts, -1, "last"), expected), 0);
+  }
+}
+
+TEST(SharedLoss, IsSweptByTheLearningRateFinderLikeTheGroupsOfOneOptimizer) {
+  for (const bool automatic : {true, false}) {
+    const auto sweep = [&](bool split) {
+      Model model({.automatic_optimization = automatic});
+      if (!automatic) step_manually(model);
+      model.configure = [&](Optimizers& all) {
+        if (split) {
+          all.add<Adam>(model.first->parameters(), 0.02).schedule(halving);
+          all.add<Adam>(model.second->parameters(), 0.005);
+          all.share_loss();
+        } else {
+          all.add<Adam>(model.parameters(), 0.02).group({"second"}, {{"lr", 0.005}});
+        }
+      };
+      const LearningRateSweep found = find_learning_rate(model, five_batches());
+      EXPECT_EQ(distance(weights_of(model), weights_of(Model())), 0);
+      std::vector<std::pair<double, double>> points;
+      for (const auto& [rate, loss] : found.points()) points.emplace_back(rate, loss);
+      return points;
+    };
+    const auto expected = sweep(false);
+    EXPECT_GT(expected.size(), 50);
+    EXPECT_EQ(sweep(true), expected);
   }
 }
 
