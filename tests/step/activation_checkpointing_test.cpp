@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "optim/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 
@@ -11,13 +12,6 @@ using namespace fulgur;
 using namespace support;
 using torch::Tensor;
 namespace nn = torch::nn;
-
-/// Quiet, but with the model checks, which are on by default.
-TrainerOptions checked(const TrainerOptions& options) {
-  TrainerOptions result = quiet(options);
-  result.verify = options.verify;
-  return result;
-}
 
 /// Has dropout, attention, and batch norm with a cumulative average, which reads its counter.
 struct Block : nn::Module {
@@ -100,6 +94,25 @@ TEST(ActivationCheckpointing, ChangesNoBitOfAFit) {
       EXPECT_EQ(train(Layout::nested), expected);
     }
   }
+}
+
+TEST(ActivationCheckpointing, ChangesNoBitWithLoraBetweenReplayedSteps) {
+  const auto train = [](bool checkpoints) {
+    seed_everything(5);
+    Network network(Layout::plain, true);
+    // A cumulative average would keep every step from being replayed.
+    for (const auto& block : {network.lower, network.upper}) block->norm->options.momentum(0.1);
+    add_lora(network, {.dropout = 0.2, .rank = 2, .targets = {"*.up", "*.down"}});
+    network.training = [&](const Batch& batch, Step& step) {
+      network.layout = checkpoints && step.global_step() % 7 == 5 ? Layout::nested : Layout::plain;
+      return network.loss_of(batch);
+    };
+    Trainer trainer(checked({.max_epochs = 5}));
+    trainer.fit(network, regression_loader(32, {.batch_size = 8}));
+    EXPECT_GT(trainer.replay_report().replayed_steps, 0);
+    return values_of(weights_of(network));
+  };
+  EXPECT_EQ(train(true), train(false));
 }
 
 TEST(ActivationCheckpointing, GetsTheSameVerdictsAndIsNamedInTheReplayReport) {
@@ -229,6 +242,23 @@ TEST(ActivationCheckpointing, KeepsNoActivationAndComputesEachOnceInABackwardPas
   const torch::NoGradGuard no_grad;
   EXPECT_FALSE(checkpoint_activations(outer, x).requires_grad());
   EXPECT_EQ(activations.size(), 1);
+}
+
+TEST(ActivationCheckpointing, RefusesWeightsThatAnOptimizerHasSteppedSinceTheForwardPass) {
+  for (const bool fused : {true, false}) {
+    Model model({.automatic_optimization = false});
+    model.training = [&](const Batch& batch, Step& step) {
+      const auto loss = [&model](const Batch& own) { return model.loss(own); };
+      const Tensor stale = checkpoint_activations(loss, batch);
+      step.backward(loss(batch));
+      step.optimizer_step();
+      step.backward(stale);
+      return Output();
+    };
+    Trainer trainer(checked({.fused_optimizers = fused, .max_steps = 1}));
+    EXPECT_THAT(error_of([&] { trainer.fit(model, regression_loader(4, {.batch_size = 4})); }),
+                Mentions("changed in place", "optimizer's step"));
+  }
 }
 
 TEST(ActivationCheckpointing, RefusesWhatItCannotComputeAgain) {

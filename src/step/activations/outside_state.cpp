@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 
 #include "core/fail.h"
@@ -40,6 +41,31 @@ bool VersionWatch::has_changed() const {
   return counter_.enabled() && counter_.current_version() != version_;
 }
 
+ValueWatch::ValueWatch(const torch::Tensor& tensor) {
+  if (!tensor.is_cpu() || tensor.is_nested() || !tensor.is_non_overlapping_and_dense()) return;
+  offset_ = tensor.storage_offset() * tensor.itemsize();
+  bytes_ = tensor.nbytes();
+  checksum_ = checksum(*tensor.storage().unsafeGetStorageImpl());
+}
+
+bool ValueWatch::has_changed(const c10::StorageImpl& storage) const {
+  return checksum(storage) != checksum_;
+}
+
+uint64_t ValueWatch::checksum(const c10::StorageImpl& storage) const {
+  constexpr size_t places = 16;
+  if (bytes_ == 0 || offset_ + bytes_ > storage.nbytes() || !storage.data()) return 0;
+  const char* first = static_cast<const char*>(storage.data()) + offset_;
+  const size_t width = std::min(bytes_, sizeof(uint64_t));
+  uint64_t sum = 0;
+  for (size_t i = 0; i < places; ++i) {
+    uint64_t word = 0;
+    std::memcpy(&word, first + ((bytes_ - width) * i / (places - 1)), width);
+    sum = derive_seed(sum, word);
+  }
+  return sum;
+}
+
 OutsideState::OutsideState() { note_device(at::kCPU); }
 
 void OutsideState::before_call(const replay::Call& call) {
@@ -69,7 +95,8 @@ void OutsideState::note_tensor(const torch::Tensor& tensor, bool is_written) {
   if (found == memory_.end()) {
     note_device(tensor.device());
     Memory memory{.storage = tensor.storage().getWeakStorageImpl(),
-                  .watch = VersionWatch(tensor),
+                  .version = VersionWatch(tensor),
+                  .values = ValueWatch(tensor),
                   .type = tensor.scalar_type(),
                   .sizes = tensor.is_nested() ? c10::DimVector() : c10::DimVector(tensor.sizes())};
     found = memory_.emplace(address, std::move(memory)).first;
@@ -98,11 +125,13 @@ bool OutsideState::was_written(const torch::Tensor& tensor) const {
 
 void OutsideState::check_unchanged() const {
   for (const auto& [address, memory] : memory_) {
-    if (memory.before_writes || memory.storage.expired() || !memory.watch.has_changed()) continue;
+    const auto storage = memory.storage.lock();
+    if (!storage || memory.before_writes) continue;
+    if (!memory.version.has_changed() && !memory.values.has_changed(*storage)) continue;
     fail(
         "checkpoint_activations: the function read a tensor, {}[{}], that was changed in place "
-        "before the backward pass, so it cannot be computed again; change a copy, or change it "
-        "after backward",
+        "before the backward pass, so it cannot be computed again; change a copy, or call backward "
+        "before the change or the optimizer's step",
         c10::toString(memory.type), fmt::join(memory.sizes, ", "));
   }
 }

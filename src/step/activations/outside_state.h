@@ -25,6 +25,21 @@ class VersionWatch {
   uint32_t version_;
 };
 
+/// Notices an update of a tensor on the CPU by a few of its values. SGD, the fused optimizers and
+/// writes through data() do not increment its version.
+class ValueWatch {
+ public:
+  explicit ValueWatch(const torch::Tensor& tensor);
+  bool has_changed(const c10::StorageImpl& storage) const;
+
+ private:
+  uint64_t checksum(const c10::StorageImpl& storage) const;
+
+  size_t offset_ = 0;
+  size_t bytes_ = 0;
+  uint64_t checksum_ = 0;
+};
+
 /// What a function took from outside itself in its forward pass: the random state, the versions of
 /// the tensors that it read, and the earlier values of those that it wrote to, as batch norm does.
 class OutsideState {
@@ -46,7 +61,8 @@ class OutsideState {
   struct Memory {
     /// Keeps the address from being used again.
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    VersionWatch watch;
+    VersionWatch version;
+    ValueWatch values;
     at::ScalarType type;
     c10::DimVector sizes;
     c10::Storage before_writes{};
