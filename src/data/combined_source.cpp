@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/fail.h"
+#include "data/apportion.h"
 #include "data/combined_pass.h"
 #include "data/order.h"
 
@@ -23,25 +24,20 @@ DataLoaderOptions options_for(const std::vector<DataLoader>& loaders) {
   return {.shard = std::ranges::any_of(loaders, shards)};
 }
 
-/// Whole numbers in proportion to the weights that add up to `total`, by largest remainders.
-std::vector<int64_t> apportion(const std::vector<double>& weights, int64_t total) {
+std::vector<int64_t> shares_by_weight(std::vector<double> weights, int64_t total) {
   const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
-  std::vector<int64_t> counts(weights.size());
-  std::vector<double> remainders(weights.size());
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const double exact = weights[i] / sum * static_cast<double>(total);
-    counts[i] = static_cast<int64_t>(exact);
-    remainders[i] = weights[i] > 0 ? exact - std::floor(exact) : -HUGE_VAL;
-  }
-  for (int64_t given = std::reduce(counts.begin(), counts.end()); given < total; ++given) {
-    const auto largest = std::ranges::max_element(remainders);
-    ++counts[largest - remainders.begin()];
-    *largest -= 1;
-  }
-  return counts;
+  for (double& weight : weights) weight /= sum;
+  std::vector<double> owed(weights.size());
+  return apportion(total, weights, owed, /*fills_first=*/false);
 }
 
 }  // namespace
+
+Batch whole_batch_of(const BatchRecipe& recipe) {
+  std::vector<int64_t> positions(recipe.size);
+  std::iota(positions.begin(), positions.end(), 0);
+  return recipe.collate(positions);
+}
 
 CombinedSource::CombinedSource(std::vector<DataLoader> loaders, Settings settings)
     : Source(options_for(loaders)), loaders_(std::move(loaders)), settings_(std::move(settings)) {
@@ -126,7 +122,11 @@ std::vector<int64_t> CombinedSource::lengths(const PassPlan& plan) const {
 Draws CombinedSource::draws(std::vector<int64_t> lengths, const PassPlan& plan) const {
   Draws made = zips() ? zip_draws(std::move(lengths), plan) : mix_draws(std::move(lengths), plan);
   for (size_t i = 0; i < size(); ++i) {
-    if (made.counts[i] > 0 && made.lengths[i] == 0 && !loader(i).reads_stream())
+    // A share by length would leave an empty loader out unnoticed. A rank's own share may be empty.
+    const bool is_needed =
+        made.counts[i] > 0 ||
+        (options().shard && (settings_.weights.empty() || settings_.weights[i] > 0));
+    if (is_needed && made.lengths[i] == 0 && !loader(i).reads_stream())
       return {.lengths = made.lengths, .counts = std::vector<int64_t>(size()), .total = 0};
   }
   return made;
@@ -163,7 +163,7 @@ Draws CombinedSource::mix_draws(std::vector<int64_t> lengths, const PassPlan& pl
   const int64_t total = settings_.num_batches.value_or(sum);
   const std::vector<double> weights =
       is_weighted ? settings_.weights : std::vector<double>(lengths.begin(), lengths.end());
-  const std::vector<int64_t> counts = apportion(weights, total);
+  const std::vector<int64_t> counts = shares_by_weight(weights, total);
   for (size_t i = 0; i < size(); ++i) {
     if (weights[i] > 0 && counts[i] == 0) {
       fail(
@@ -232,11 +232,9 @@ std::optional<BatchRecipe> CombinedSource::first_batch(const PassPlan& plan) con
   const int64_t samples = parts.front().size;
   const auto collate = [this, parts, samples](std::span<const int64_t> positions) {
     std::vector<Tree> batches;
-    for (const BatchRecipe& part : parts) {
-      std::vector<int64_t> whole(part.size);
-      std::iota(whole.begin(), whole.end(), 0);
-      batches.push_back(part.size == samples ? part.collate(positions) : part.collate(whole));
-    }
+    batches.reserve(parts.size());
+    for (const BatchRecipe& part : parts)
+      batches.push_back(part.size == samples ? part.collate(positions) : whole_batch_of(part));
     return zipped(std::move(batches));
   };
   return BatchRecipe{.size = samples, .positions = samples, .collate = collate};

@@ -17,6 +17,8 @@ struct Draws {
   std::optional<int64_t> total{};
 };
 
+Batch whole_batch_of(const BatchRecipe& recipe);
+
 /// Loaders that are zipped or mixed. The ranks share out its batches whole, so that no rank lacks a
 /// batch in the middle of an epoch, where one of the loaders ends.
 class CombinedSource final : public Source {

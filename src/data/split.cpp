@@ -8,6 +8,8 @@
 #include "core/fail.h"
 #include "core/random.h"
 #include "core/tensors.h"
+#include "data/apportion.h"
+#include "data/order.h"
 
 namespace fulgur::detail {
 
@@ -31,28 +33,6 @@ std::vector<double> as_fractions(std::string_view operation, std::span<const dou
   return fractions;
 }
 
-/// Rounds each part's share of a class down or up. `owed` carries the rounding over from class to
-/// class, or else many small classes would all round one way.
-Quota apportion(int64_t samples, const std::vector<double>& fractions, std::vector<double>& owed) {
-  Quota quota(fractions.size());
-  std::vector<size_t> may_round_up;
-  for (size_t part = 0; part < quota.size(); ++part) {
-    const double exact = fractions[part] * static_cast<double>(samples);
-    quota[part] = static_cast<int64_t>(exact);
-    const double rest = exact - static_cast<double>(quota[part]);
-    owed[part] += rest;
-    if (rest > 0) may_round_up.push_back(part);
-  }
-  const auto claim = [&](size_t part) { return std::pair(part == 0 && quota[0] == 0, owed[part]); };
-  std::ranges::stable_sort(may_round_up, std::greater(), claim);
-  may_round_up.resize(samples - std::accumulate(quota.begin(), quota.end(), int64_t{0}));
-  for (const size_t part : may_round_up) {
-    ++quota[part];
-    --owed[part];
-  }
-  return quota;
-}
-
 /// Moves one sample into an empty part, from wherever a class has the most to spare.
 bool fill_empty_part(std::vector<Quota>& quotas, size_t part) {
   const auto most = [](const Quota& quota) { return std::ranges::max(quota); };
@@ -67,9 +47,7 @@ std::vector<int64_t> shuffled_indices(int64_t size, uint64_t seed) {
   std::vector<int64_t> indices(size);
   std::iota(indices.begin(), indices.end(), 0);
   PortableRandom random(seed);
-  for (int64_t left = size; left > 1; --left) {
-    std::swap(indices[left - 1], indices[random.below(left)]);
-  }
+  shuffle_in_place(indices, random);
   return indices;
 }
 
@@ -91,8 +69,10 @@ void deal_out(std::string_view operation, int64_t size, const Label& label_of,
 
   std::vector<Quota> quotas;
   quotas.reserve(class_sizes.size());
+  // Carried from class to class, or else many small classes would all round one way.
   std::vector<double> owed(parts.size());
-  for (const int64_t samples : class_sizes) quotas.push_back(apportion(samples, fractions, owed));
+  for (const int64_t samples : class_sizes)
+    quotas.push_back(apportion(samples, fractions, owed, /*fills_first=*/true));
   for (size_t part = 0; part < parts.size(); ++part) {
     const bool is_empty = std::ranges::all_of(quotas, [&](const Quota& q) { return q[part] == 0; });
     if (fractions[part] > 0 && is_empty && !fill_empty_part(quotas, part)) {

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/random.h"
+#include "data/batches_at.h"
 #include "data/combined_source.h"
 #include "trainer/fast_dev_run.h"
 #include "verify/run_checks.h"
@@ -12,6 +13,34 @@
 namespace fulgur::detail {
 
 namespace {
+
+/// Each round of the checks may take a step for every one of them.
+constexpr size_t most_tried_datasets = 32;
+
+/// Lets the checks try batches that cannot be collated from the first one's recipe.
+void offer_other_batches(const Fit& fit, const PassPlan& plan, TrialBatch& trial) {
+  const Source* source = &source_of(fit.train);
+  if (!source->options().batch_sampler && !dynamic_cast<const CombinedSource*>(source)) return;
+  if (source->datasets().size() > most_tried_datasets) {
+    trial.misses_loaders = mixes_loaders(*source);
+    return;
+  }
+  trial.batches_at = [source, plan, &run = fit.run](double place) {
+    const RandomStateGuard same_draws(run.compute.device);
+    std::vector<SizedBatch> batches;
+    read_aside(*source, plan, [&] { batches = batches_at(*source, plan, place); });
+    for (SizedBatch& drawn : batches) drawn.batch = run.compute.place(drawn.batch);
+    return batches;
+  };
+}
+
+/// In a mix, the options may also name tensors of the other loaders' batches.
+void drop_absent_paths(VerifyOptions& options, const Batch& batch) {
+  const std::vector<std::string> paths = leaf_paths(batch);
+  std::erase_if(options.batch_dims, [&](const auto& entry) {
+    return !entry.first.starts_with("output") && std::ranges::count(paths, entry.first) == 0;
+  });
+}
 
 /// The batch that training will start with, if its dataset can give it yet.
 std::optional<TrialBatch> peek_first_batch(const Fit& fit) {
@@ -38,6 +67,7 @@ std::optional<TrialBatch> peek_first_batch(const Fit& fit) {
     std::vector<int64_t> first(trial.size);
     std::iota(first.begin(), first.end(), 0);
     trial.batch = trial.collate(first);
+    offer_other_batches(fit, plan, trial);
     return trial;
   } catch (...) {
     // A hook may have yet to prepare the dataset. If not, the loop raises the same error.
@@ -70,6 +100,7 @@ void FitChecks::check_on(const TrialBatch& trial) {
   if (options.verify != Verify::off) {
     VerifyOptions asked = options.verify_options;
     if (options.fast_dev_run == FastDevRun::off) asked.skip.push_back(Check::overfit);
+    if (mixes_loaders(source_of(fit_.train))) drop_absent_paths(asked, trial.batch);
     CheckResult result;
     try {
       result = run_checks(fit_.run, trial, asked, Sandbox::Host::fit, &fit_);
@@ -105,7 +136,8 @@ void FitChecks::before_training() {
       const auto* combined = dynamic_cast<const CombinedSource*>(&source_of(fit_.train));
       check_on({.batch = drawn.batch,
                 .size = combined && combined->zips() ? 0 : drawn.size,
-                .num_batches = fit_.run.progress.num_batches});
+                .num_batches = fit_.run.progress.num_batches,
+                .misses_loaders = mixes_loaders(source_of(fit_.train))});
     };
   }
 }

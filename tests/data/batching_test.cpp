@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "fulgur/data/pad_collate.h"
+#include "optim/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 
@@ -134,15 +135,30 @@ TEST(TokenBatchSampler, IsCheckedWithinItsBudget) {
     const Messages messages;
     BagOfWords model;
     model.mixes = mixes;
-    TrainerOptions options = quiet({.max_epochs = 1});
-    options.verify = Verify::warn;
-    Trainer trainer(options);
+    Trainer trainer(checked({.max_epochs = 1}));
     trainer.fit(model, by_tokens({.max_tokens = 40, .shuffle = true}));
     EXPECT_EQ(trainer.verification().verdict(Check::batch_mixing),
               mixes ? Verdict::failed : Verdict::passed);
     EXPECT_EQ(messages.warnings().empty(), !mixes) << messages.warnings();
     EXPECT_LE(model.most_tokens, 40);
   }
+}
+
+TEST(BatchSampler, IsCheckedOnBatchesFromAllOverTheEpoch) {
+  seed_everything(1);
+  Model model;
+  const auto other = model.register_module("other", torch::nn::Linear(4, 1));
+  model.training = [&](const Batch& batch, Step&) {
+    auto [x, y, task] = batch.tensors<3>();
+    return torch::mse_loss(torch::where(task, other->forward(x), model.forward(x)), y);
+  };
+  const auto by_task = std::make_shared<GivenBatches>(Batches{{0, 1, 2}, {3, 4}, {5, 6, 7}});
+  const DataLoader loader(TensorDataset({torch::randn({8, 4}), torch::randn({8, 1}),
+                                         torch::arange(8).view({8, 1}) > 4}),
+                          {.batch_sampler = by_task});
+  Trainer trainer(checked({.max_epochs = 1}));
+  trainer.fit(model, loader);
+  EXPECT_EQ(trainer.verification().verdict(Check::parameters_train), Verdict::passed);
 }
 
 TEST(PadCollate, PadsEachTensorWithItsValue) {

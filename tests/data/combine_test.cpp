@@ -1,5 +1,6 @@
 #include "fulgur/data/combine.h"
 
+#include "optim/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 
@@ -91,6 +92,12 @@ TEST(CombinedLoaders, RefuseWhatCannotWork) {
   const DataLoader none = regression_loader(4, {.batch_size = 5, .drop_last = true});
   EXPECT_THAT(error_of([&] { trainer.fit(model, zip_loaders({{"a", a}, {"b", none}})); }),
               Mentions("is empty", "loader \"b\"", "drop_last"));
+  for (const MixLoadersOptions& options : {MixLoadersOptions(), {.weights = {1, 1}}}) {
+    const DataLoader mixed = mix_loaders({a, none}, options);
+    EXPECT_THAT(error_of([&] { trainer.fit(model, mixed); }), Mentions("loader 1 has no batch"));
+    EXPECT_THAT(error_of([&] { trainer.validate(model, mixed); }), Mentions("loader 1 has no"));
+  }
+  EXPECT_EQ(mix_loaders({a, none}, {.weights = {1, 0}}).num_batches(), 4);
   const DataLoader cycled = zip_loaders({a, regression_loader(2, {})}, {.cycle = true});
   EXPECT_THAT(error_of([&] { trainer.validate(model, cycled); }), Mentions("more than once"));
 }
@@ -103,12 +110,6 @@ TEST(MixLoaders, EvaluatesEverySampleOnce) {
   Trainer trainer(quiet());
   EXPECT_NEAR(trainer.validate(model, mixed)["val_loss"],
               trainer.validate(model, regression_loader(7, {.batch_size = 7}))["val_loss"], 1e-6);
-}
-
-TrainerOptions checked(TrainerOptions options) {
-  options = quiet(options);
-  options.verify = Verify::warn;
-  return options;
 }
 
 /// Takes batches of `[x, y]` at any depth.
@@ -142,6 +143,48 @@ TEST(CombinedLoaders, AreCheckedAndCountTheirSamples) {
     EXPECT_EQ(trainer.verification().verdict(Check::batch_mixing), Verdict::passed);
     EXPECT_EQ(messages.warnings(), "");
   }
+}
+
+/// Has a head for each of the loaders "a" and "b", which may be the first part of a zipped batch.
+struct TwoTasks : Model {
+  TwoTasks() {
+    training = [this](const Batch& batch, Step&) {
+      const Batch mixed = batch.kind() == Tree::Kind::list ? batch[0] : batch;
+      auto [x, y] = mixed[0].tensors<2>();
+      return torch::mse_loss((mixed.contains("a") ? second : other)(first(x).tanh()), y);
+    };
+  }
+  torch::nn::Linear other = register_module("other", torch::nn::Linear(8, 1));
+};
+
+TEST(MixLoaders, AreCheckedOnABatchOfEveryLoader) {
+  const DataLoader a = regression_loader(40, {.batch_size = 4});
+  const DataLoader b = regression_loader(6, {.batch_size = 6});
+  const DataLoader mixed = mix_loaders({{"a", a}, {"b", b}});
+  const auto verdict_on = [](const DataLoader& loader, bool has_spare_layer = false) {
+    seed_everything(1);
+    const Messages messages;
+    TwoTasks model;
+    if (has_spare_layer) model.register_module("spare", torch::nn::Linear(3, 3));
+    Trainer trainer(checked({.max_steps = 1}));
+    trainer.fit(model, loader);
+    EXPECT_EQ(messages.warnings().empty(), !has_spare_layer) << messages.warnings();
+    EXPECT_THAT(messages.warnings(), testing::Not(Mentions("other.weight")));
+    return trainer.verification().verdict(Check::parameters_train);
+  };
+  EXPECT_EQ(verdict_on(mixed), Verdict::passed);
+  EXPECT_EQ(verdict_on(zip_loaders({mixed, a})), Verdict::passed);
+  EXPECT_EQ(verdict_on(mixed, /*has_spare_layer=*/true), Verdict::failed);
+  const DataLoader stream(RegressionStream(8), {.batch_size = 4});
+  EXPECT_EQ(
+      verdict_on(mix_loaders({{"a", a}, {"b", stream}}, {.num_batches = 4, .weights = {1, 1}})),
+      Verdict::inconclusive);
+
+  TwoTasks model;
+  Trainer trainer(
+      checked({.max_steps = 1, .verify_options = {.batch_dims = {{"a.0", 0}, {"b.0", 0}}}}));
+  trainer.fit(model, mixed);
+  EXPECT_EQ(trainer.verification().verdict(Check::batch_mixing), Verdict::passed);
 }
 
 /// Its batches follow a state that training moves, and their number differs from pass to pass.

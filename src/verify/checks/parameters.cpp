@@ -176,6 +176,7 @@ std::string doubt_about(Ailment ailment, const TrainingRecord& record, bool in_f
   if (ailment == Ailment::no_optimizer) return "";
   if (ailment == Ailment::zero_rate) return in_fit ? "a hook may raise it" : "";
   if (record.later_error) return "a further step ended with " + *record.later_error;
+  if (record.misses_loaders) return "only one of the mixed loaders was tried";
   if (record.branches && (ailment == Ailment::unused || ailment == Ailment::zero_gradient)) {
     return "data or chance decide which layers run";
   }

@@ -43,6 +43,7 @@ class Trial {
           options.frozen,
           [&](const std::string& prefix) { return named.key().starts_with(prefix); });
     }
+    record_.misses_loaders = trial.misses_loaders;
     record_.optimizer_had_loss.resize(run_.optimizers.size());
     for (size_t i = 0; i < run_.optimizers.size(); ++i) {
       for (const torch::Tensor& tensor : run_.optimizers[i].parameters()) {
@@ -88,8 +89,14 @@ class Trial {
   }
 
   void run_round(int round) {
+    for (const SizedBatch& drawn : batches_of_round(trial_, round)) {
+      run_step(round, drawn.batch, drawn.size > 0 ? drawn.size : size_);
+      if (!is_open()) return;
+    }
+  }
+
+  void run_step(int round, const Batch& batch, int64_t size) {
     move_to_round(run_, trial_, round);
-    const Batch batch = batch_of_round(trial_, round);
     Tracer tracer(run_.module, batch);
     const TrialActions actions{
         .on_loss =
@@ -104,7 +111,7 @@ class Trial {
         .on_step = [&](size_t index,
                        const torch::Tensor& loss) { tracer.unseen([&] { step(index, loss); }); }};
     const Output output = run_trial_step(
-        run_, {.batch = batch, .index = run_.progress.cursor.batches, .size = size_}, actions);
+        run_, {.batch = batch, .index = run_.progress.cursor.batches, .size = size}, actions);
     Trace trace = tracer.finish();
 
     const bool manual = !run_.module.module_options().automatic_optimization;

@@ -38,7 +38,8 @@ struct TrainingRecord {
   std::vector<bool> optimizer_had_loss{};
   bool had_loss = false;
   bool loss_is_zero = true;
-  bool branches = false;  ///< Other batches or other luck may use other layers.
+  bool branches = false;        ///< Other batches or other luck may use other layers.
+  bool misses_loaders = false;  ///< As in TrialBatch.
   bool narrow_layer_is_dead = false;
   std::optional<std::string> later_error{};
   Finding finite{Check::finite, Verdict::skipped};

@@ -40,14 +40,18 @@ void move_to_round(Run& run, const TrialBatch& trial, int round) {
                         : limits.max_epochs.value_or(1000) - 1;
 }
 
-Batch batch_of_round(const TrialBatch& trial, int round) {
-  if (round == 0 || !trial.collate || trial.epoch_size < 2 * trial.size) {
-    return copy_of(trial.batch);
+std::vector<SizedBatch> batches_of_round(const TrialBatch& trial, int round) {
+  if (round > 0 && trial.batches_at) {
+    std::vector<SizedBatch> batches = trial.batches_at(round / (most_rounds - 1.0));
+    for (SizedBatch& drawn : batches) drawn.batch = copy_of(drawn.batch);
+    return batches;
   }
+  if (round == 0 || !trial.collate || trial.epoch_size < 2 * trial.size)
+    return {{.batch = copy_of(trial.batch)}};
   std::vector<int64_t> positions(trial.size);
   std::iota(positions.begin(), positions.end(),
             (trial.epoch_size - trial.size) * round / (most_rounds - 1));
-  return copy_of(trial.collate(positions));
+  return {{.batch = copy_of(trial.collate(positions))}};
 }
 
 }  // namespace fulgur::detail

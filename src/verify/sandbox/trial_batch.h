@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "fulgur/core/tree.h"
+#include "fulgur/data/stream.h"
 
 namespace fulgur::detail {
 
@@ -18,6 +18,9 @@ struct TrialBatch {
   std::function<Batch(std::span<const int64_t>)> collate{};
   int64_t epoch_size = 0;  ///< The positions that `collate` knows.
   std::optional<int64_t> num_batches{};
+  /// Where `collate` knows only the first batch: others, from a place in the epoch between 0 and 1.
+  std::function<std::vector<SizedBatch>(double)> batches_at{};
+  bool misses_loaders = false;  ///< Other loaders are mixed in, whose batches cannot be had.
 };
 
 /// The path of each of the tree's tensors, such as "0" or "graph.edges", after `root`.
