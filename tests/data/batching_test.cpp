@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "fulgur/data/pad_collate.h"
-#include "optim/checked.h"
+#include "support/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 

@@ -1,6 +1,6 @@
 #include "fulgur/data/combine.h"
 
-#include "optim/checked.h"
+#include "support/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 

@@ -1,4 +1,4 @@
-"""Usage: check.py [NAME...]. Runs one job under real launchers, and compares its bits. Needs root."""
+"""Usage: check.py [NAME...]. Compares one job's bits under real launchers. Needs root."""
 
 import functools
 import shlex

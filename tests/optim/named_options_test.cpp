@@ -1,6 +1,6 @@
 // Parameter groups by name, optimizers with named options and state, and Muon.
 #include "fulgur/optim/muon.h"
-#include "optim/checked.h"
+#include "support/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 

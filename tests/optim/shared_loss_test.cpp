@@ -1,7 +1,7 @@
 // Optimizers that share a loss act as one.
 #include <torch/nn/utils/clip_grad.h>
 
-#include "optim/checked.h"
+#include "support/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 

@@ -2,7 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
-#include "optim/checked.h"
+#include "support/checked.h"
 #include "support/models.h"
 #include "support/support.h"
 
