@@ -118,6 +118,47 @@ TEST(OnnxOperators, Arithmetic) {
                      }}});
 }
 
+TEST(OnnxOperators, IntegersKeepAllTheirBits) {
+  expect_agreement({{{tokens(grid, 9)}, [](Tensor n) -> Tensors {
+                       const Tensor big = (n - 4) * 1'000'000'007, bytes = n.to(torch::kByte);
+                       return {big.clamp(-5, 3'000'000'000),
+                               big.relu(),
+                               torch::hardtanh(big),
+                               big.sign(),
+                               big.maximum(n),
+                               big.minimum(n),
+                               big.amax(1),
+                               big.amin({0, 1}, true),
+                               big.max(),
+                               std::get<0>(big.min(0)),
+                               big.argmax(1),
+                               big.abs(),
+                               big.div(7, "floor"),
+                               (big * 1'000'003).remainder(11),
+                               (big * 1'000'003 + 1).sum(1) % 7,
+                               (big * 1'000'003 + 1).cumsum(1) % 7,
+                               (n + 1'000'003).pow(3) % 11,
+                               n.pow(0),
+                               std::get<1>(big.sort(/*stable=*/true, 1, /*descending=*/true)),
+                               bytes * 100,
+                               bytes > -1};
+                     }}});
+}
+
+TEST(OnnxOperators, MasksThatHideEverything) {
+  expect_agreement({{{cube}, [](Tensor x) -> Tensors {
+                       const Tensor none = x.select(2, 0) > 100;
+                       const Tensor scores = x.masked_fill(x < 1, -INFINITY);
+                       return {scores.softmax(2),
+                               scores.softmax(1).nan_to_num(),
+                               scores.log_softmax(2),
+                               scores.logsumexp(2),
+                               scores.amax(2),
+                               torch::scaled_dot_product_attention(x, x, x, none.unsqueeze(1)),
+                               x.clone().index_put_({none}, x[0][0])};
+                     }}});
+}
+
 TEST(OnnxOperators, Reductions) {
   expect_agreement({{{cube},
                      [](Tensor x) -> Tensors {

@@ -91,6 +91,13 @@ Value where(Value condition, Value a, Value b) {
   return node("Where", {condition, a, b});
 }
 
+Value extreme(std::string_view name, Value a, Value b) {
+  if (a.type() == at::kBool) return node(name == "Max" ? "Or" : "And", {a, b});
+  // ONNX Runtime's Max, Min, Clip and Sign are wrong beyond 32 bits.
+  if (a.type() == at::kLong) return where(node(name == "Max" ? "Greater" : "Less", {a, b}), a, b);
+  return node(name, {a, b});
+}
+
 Value shape_of(Value x) {
   const std::optional<Integers>& shape = (*x.graph)[x].shape;
   if (shape && std::ranges::count(*shape, dynamic_size) == 0) return integers(x, *shape);

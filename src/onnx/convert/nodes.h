@@ -32,6 +32,9 @@ Value operator/(Value a, double b);
 /// Either choice may be of any type.
 Value where(Value condition, Value a, Value b);
 
+/// `name` is "Max" or "Min".
+Value extreme(std::string_view name, Value a, Value b);
+
 Value shape_of(Value x);
 /// The sizes of the dimensions from `begin` up to `end`.
 Value shape_of(Value x, int64_t begin, int64_t end);

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/fail.h"
 
@@ -30,6 +31,12 @@ Integers Operator::shape() const { return static_shape(program_.sizes[call().out
 bool Operator::may_be_empty() const {
   return std::ranges::any_of(program_.sizes[call().outputs[0]],
                              [](const Series& dim) { return std::ranges::min(dim) == 0; });
+}
+
+bool Operator::scales_size(int64_t dim, double factor) const {
+  return std::ranges::equal(
+      program_.sizes[argument(0).tensors[0]][dim], program_.sizes[call().outputs[0]][dim],
+      [&](double from, double to) { return std::floor(from * factor) == to; });
 }
 
 void Operator::refuse(std::string_view use) const {

@@ -34,6 +34,9 @@ class Operator {
   int64_t rank() const { return std::ssize(shape()); }
   /// Whether the first result had no elements in some probe.
   bool may_be_empty() const;
+  /// Whether a size of the first result was that of the first argument times the factor, rounded
+  /// down, in every probe.
+  bool scales_size(int64_t dim, double factor) const;
   /// Throws the error that this use of the operator cannot be exported.
   [[noreturn]] void refuse(std::string_view use) const;
 

@@ -25,7 +25,7 @@ void add_activations(Converters& converters) {
   using Op = const Operator&;
   converters.add("relu", [](Op op) -> Results {
     const Value x = op.operand(0);
-    return at::isFloatingType(x.type()) ? node("Relu", {x}) : node("Max", {x, number(x, 0)});
+    return at::isFloatingType(x.type()) ? node("Relu", {x}) : extreme("Max", x, number(x, 0));
   });
   converters.add("leaky_relu", [](Op op) -> Results {
     return node("LeakyRelu", {op.operand(0)}, {{"alpha", op.real("negative_slope")}});
@@ -62,6 +62,9 @@ void add_activations(Converters& converters) {
     return op.name() == "hardswish" ? op.operand(0) * gate : gate;
   });
   converters.add("hardtanh", [](Op op) -> Results {
+    if (op.type() == at::kLong) {
+      return extreme("Min", extreme("Max", op.operand(0), op.operand(1)), op.operand(2));
+    }
     return node("Clip", {op.operand(0), op.operand(1), op.operand(2)});
   });
   converters.add("softplus", [](Op op) -> Results {

@@ -11,14 +11,16 @@ namespace {
 /// Those that are one node of the same meaning.
 const std::map<std::string_view, std::string_view>& same_in_onnx() {
   static const std::map<std::string_view, std::string_view> names{
-      {"abs", "Abs"},     {"acos", "Acos"},   {"acosh", "Acosh"},
-      {"asin", "Asin"},   {"asinh", "Asinh"}, {"atan", "Atan"},
-      {"atanh", "Atanh"}, {"cos", "Cos"},     {"cosh", "Cosh"},
-      {"erf", "Erf"},     {"exp", "Exp"},     {"log", "Log"},
-      {"neg", "Neg"},     {"sgn", "Sign"},    {"reciprocal", "Reciprocal"},
-      {"sign", "Sign"},   {"sin", "Sin"},     {"sigmoid", "Sigmoid"},
-      {"sinh", "Sinh"},   {"sqrt", "Sqrt"},   {"tan", "Tan"},
-      {"tanh", "Tanh"}};
+      {"abs", "Abs"},     {"acos", "Acos"},
+      {"acosh", "Acosh"}, {"asin", "Asin"},
+      {"asinh", "Asinh"}, {"atan", "Atan"},
+      {"atanh", "Atanh"}, {"cos", "Cos"},
+      {"cosh", "Cosh"},   {"erf", "Erf"},
+      {"exp", "Exp"},     {"log", "Log"},
+      {"neg", "Neg"},     {"reciprocal", "Reciprocal"},
+      {"sin", "Sin"},     {"sigmoid", "Sigmoid"},
+      {"sinh", "Sinh"},   {"sqrt", "Sqrt"},
+      {"tan", "Tan"},     {"tanh", "Tanh"}};
   return names;
 }
 
@@ -33,8 +35,14 @@ Value floored_remainder(Value a, Value b) {
   return where(is_less(rest * node("Sign", {b}), 0), rest + b, rest);
 }
 
+/// LibTorch does not round a factor or divisor that is a number to 16 bits.
+Value unrounded(const Operator& op, int position) {
+  const bool is_wider = !op.tensor(1) && at::isReducedFloatingType(op.type());
+  return op.operand(position, is_wider ? at::kFloat : op.type());
+}
+
 Results convert_division(const Operator& op) {
-  const Value a = op.operand(0), b = op.operand(1);
+  const Value a = unrounded(op, 0), b = unrounded(op, 1);
   const bool is_real = at::isFloatingType(op.type());
   if (op.name() == "floor_divide" || op.text("rounding_mode") == "floor") {
     const Value quotient = (a - floored_remainder(a, b)) / b;
@@ -57,10 +65,11 @@ Results convert_comparison(const Operator& op) {
   static const std::map<std::string_view, std::string_view> names{
       {"eq", "Equal"},       {"ne", "Equal"},   {"lt", "Less"},
       {"le", "LessOrEqual"}, {"gt", "Greater"}, {"ge", "GreaterOrEqual"}};
-  at::ScalarType type = op.common_type();
+  const at::ScalarType type = op.common_type();
   // ONNX Runtime compares only some of the narrow types.
-  if (!at::isFloatingType(type) && type != at::kLong) type = at::kInt;
-  const Value result = node(names.at(op.name()), {op.operand(0, type), op.operand(1, type)});
+  const at::ScalarType wide = at::isFloatingType(type) || type == at::kLong ? type : at::kInt;
+  const Value result =
+      node(names.at(op.name()), {cast(op.operand(0, type), wide), cast(op.operand(1, type), wide)});
   return op.name() == "ne" ? node("Not", {result}) : result;
 }
 
@@ -72,14 +81,28 @@ Results convert_logic(const Operator& op) {
   return node((is_bitwise ? "Bitwise" : "") + name, {op.operand(0, type), op.operand(1, type)});
 }
 
-Value extreme(std::string_view name, Value a, Value b) {
-  if (a.type() == at::kBool) return node(name == "Max" ? "Or" : "And", {a, b});
-  return node(name, {a, b});
+Results convert_sign(const Operator& op) {
+  const Value x = op.operand(0);
+  if (x.type() != at::kLong) return node("Sign", {x});
+  return extreme("Min", extreme("Max", x, number(x, -1)), number(x, 1));
+}
+
+Results convert_power(const Operator& op) {
+  const Value x = op.operand(0);
+  if (at::isFloatingType(x.type()) || op.tensor(1) || op.varies(1)) {
+    return node("Pow", {x, op.operand(1)});
+  }
+  // By squaring, since Pow rounds integers to double.
+  Value product = expand(number(x, 1), shape_of(x)), square = x;
+  for (int64_t bits = op.integer(1); bits > 0; bits /= 2, square = square * square) {
+    if (bits % 2 == 1) product = product * square;
+  }
+  return product;
 }
 
 Results convert_clamp(const Operator& op) {
   Value x = op.operand(0);
-  if (!op.tensor("min") && !op.tensor("max")) {
+  if (x.type() != at::kLong && !op.tensor("min") && !op.tensor("max")) {
     return node("Clip", {x, op.operand("min"), op.operand("max")});
   }
   if (op.has("min")) x = extreme("Max", x, op.operand("min"));
@@ -127,15 +150,15 @@ void add_arithmetic(Converters& converters) {
       "sub", [](Op op) -> Results { return op.operand(0) - op.operand(1) * op.operand("alpha"); });
   converters.add(
       "rsub", [](Op op) -> Results { return op.operand(1) - op.operand(0) * op.operand("alpha"); });
-  converters.add("mul", [](Op op) -> Results { return op.operand(0) * op.operand(1); });
+  converters.add("mul", [](Op op) -> Results { return unrounded(op, 0) * unrounded(op, 1); });
   converters.add("div floor_divide", convert_division);
   converters.add("remainder",
                  [](Op op) -> Results { return floored_remainder(op.operand(0), op.operand(1)); });
   converters.add("fmod", [](Op op) -> Results {
     return node("Mod", {op.operand(0), op.operand(1)}, {{"fmod", 1}});
   });
-  converters.add("pow",
-                 [](Op op) -> Results { return node("Pow", {op.operand(0), op.operand(1)}); });
+  converters.add("pow", convert_power);
+  converters.add("sgn sign", convert_sign);
   converters.add("addcmul", [](Op op) -> Results {
     return op.operand(0) + op.operand(1) * op.operand(2) * op.operand("value");
   });

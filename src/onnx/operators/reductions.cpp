@@ -29,10 +29,20 @@ Value position_of_extreme(const Operator& op) {
   return reshape(node(name, {reshape(x, {-1})}), Integers(op.rank(), 1));
 }
 
-Results convert_extreme(const Operator& op) {
+Value extreme_values(const Operator& op) {
   const bool is_max = op.name().ends_with("max");
-  const Value values =
-      reduce_as_told(op, is_max ? "ReduceMax" : "ReduceMin", ordered(op.tensor(0)));
+  Value x = ordered(op.tensor(0));
+  if (x.type() != at::kLong) return reduce_as_told(op, is_max ? "ReduceMax" : "ReduceMin", x);
+  // ONNX Runtime's ReduceMax and ReduceMin are wrong beyond 32 bits.
+  for (const int64_t dim : reduced_dims(op)) {
+    const Value positions = node(is_max ? "ArgMax" : "ArgMin", {x}, {{"axis", dim}});
+    x = node("GatherElements", {x, positions}, {{"axis", dim}});
+  }
+  return op.flag("keepdim") ? x : squeeze(x, reduced_dims(op));
+}
+
+Results convert_extreme(const Operator& op) {
+  const Value values = extreme_values(op);
   if (op.name().starts_with('a') || !op.has("dim")) return values;
   return {values, position_of_extreme(op)};
 }

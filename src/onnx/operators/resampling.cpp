@@ -52,12 +52,15 @@ double given_scale(const Operator& op, int64_t index) {
 }
 
 Value resized_size(const Operator& op, int64_t index) {
+  const double scale = given_scale(op, index);
+  if (scale > 0 && !op.scales_size(2 + index, scale)) {
+    op.refuse("with an output size that differs from what its scale gives");
+  }
   // A size that came from the scale is rounded in double, which no integer formula always matches.
-  if (op.has("output_size") && (given_scale(op, index) == 0 || !op.varies("output_size", index))) {
+  if (op.has("output_size") && (scale == 0 || !op.varies("output_size", index))) {
     return op.size("output_size", index);
   }
-  return cast(cast(size_of(op.tensor(0), 2 + index), at::kDouble) * given_scale(op, index),
-              at::kLong);
+  return cast(cast(size_of(op.tensor(0), 2 + index), at::kDouble) * scale, at::kLong);
 }
 
 /// Whether each output size is the input's times a whole factor that the module gave.
