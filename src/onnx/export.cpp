@@ -8,6 +8,7 @@
 #include "core/tensors.h"
 #include "hooks/module_state.h"
 #include "onnx/convert/convert.h"
+#include "onnx/leaks.h"
 #include "onnx/model_file.h"
 #include "onnx/names.h"
 
@@ -21,19 +22,29 @@ namespace {
 class Evaluation {
  public:
   Evaluation(torch::nn::Module& module, torch::Device device) : random_(device), modes_(module) {
-    // The recorder undoes the writes that operators declare, which batch_norm does not.
-    for (const auto& buffer : module.named_buffers()) {
-      if (buffer.value().defined() && buffer.value().dim() == 1) {
-        statistics_.emplace_back(buffer.value(), buffer.value().clone());
+    // The recorder undoes the writes that operators declare. These cover the others: set_data,
+    // data_ptr() and batch_norm's statistics.
+    for (const auto& tensors : {module.parameters(), module.buffers()}) {
+      for (const at::Tensor& tensor : tensors) {
+        if (tensor.defined() && tensor.has_storage())
+          memory_.emplace_back(tensor, tensor.tensor_data());
       }
+    }
+    for (const at::Tensor& buffer : module.buffers()) {
+      if (buffer.defined() && buffer.has_storage()) values_.emplace_back(buffer, buffer.clone());
     }
     module.eval();
   }
   Evaluation(const Evaluation&) = delete;
   Evaluation& operator=(const Evaluation&) = delete;
   ~Evaluation() {
-    for (const auto& [buffer, copy] : statistics_) {
-      if (buffer.sizes() == copy.sizes() && !identical(buffer, copy)) overwrite(buffer, copy);
+    for (const auto& [tensor, original] : memory_) {
+      if (!tensor.is_alias_of(original) || tensor.sizes() != original.sizes()) {
+        tensor.set_data(original);
+      }
+    }
+    for (const auto& [buffer, copy] : values_) {
+      if (!identical(buffer, copy)) overwrite(buffer, copy);
     }
   }
 
@@ -42,7 +53,7 @@ class Evaluation {
   c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
   RandomStateGuard random_;
   ModeGuard modes_;
-  std::vector<std::pair<at::Tensor, at::Tensor>> statistics_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> memory_, values_;
 };
 
 std::string describe_probes(const Program& program) {
@@ -70,7 +81,7 @@ void export_onnx(torch::nn::Module& module, const std::function<Tree(const Tree&
   }
   const std::vector<at::Tensor> example = inputs.leaves();
   const std::vector<std::string> input_names = port_names(inputs, "input", options.input_names);
-  const std::vector<Axis> axes = resolve_axes(example, input_names, options);
+  std::vector<Axis> axes = resolve_axes(example, input_names, options);
 
   Tree first_outputs;
   const Pass pass = [&](const std::vector<at::Tensor>& tensors) {
@@ -82,14 +93,17 @@ void export_onnx(torch::nn::Module& module, const std::function<Tree(const Tree&
   const Evaluation evaluation(module, example[0].device());
   StoredTensors stored(module);
   // This pass also fills the module's caches, so that all later ones are alike.
-  record(pass, example, stored, /*needs_all_chunks=*/false);
+  refuse_captured_example(record(pass, example, stored, /*needs_all_chunks=*/false), example,
+                          input_names);
   const std::vector<std::string> output_names =
       port_names(first_outputs, "output", options.output_names);
   require_distinct(input_names, output_names);
 
-  const Program program = merge(record_probes(pass, example, axes, stored), axes);
+  std::vector<Probe> probes = record_probes(pass, example, axes, stored);
+  const Program program = merge(std::move(probes), axes);
   Graph graph;
   convert(program, input_names, output_names, graph);
+  refuse_hidden_reads(pass, example, axes, stored);
   if (path.has_parent_path()) detail::make_folders(path.parent_path());
   write_model(graph, describe_probes(program), path);
 }

@@ -205,6 +205,37 @@ TEST(OnnxRefusals, ReadsOfValues) {
               Mentions("aten::item"));
 }
 
+TEST(OnnxRefusals, ReadsThroughAnOlderPointer) {
+  EXPECT_THAT(refusal_of({{grid},
+                          [](Tensor x) {
+                            float first = 0;
+                            torch::from_blob(&first, {}).copy_(x[0][0]);
+                            return first > 1000 ? x : -x;
+                          }}),
+              Mentions("aten::copy", "from_blob"));
+  EXPECT_THAT(refusal_of({{grid},
+                          [](Tensor x) {
+                            const Tensor copy = torch::zeros({});
+                            const float* first = copy.data_ptr<float>();
+                            copy.copy_(x[0][0]);
+                            return *first > 0 ? x : -x;
+                          }}),
+              Mentions("other values", "pointer"));
+}
+
+TEST_F(OnnxExport, RefusesAFunctionThatCapturesTheExample) {
+  nn::Module nothing;
+  const Tensor x = torch::randn({1, 3}), mask = torch::rand({1, 3});
+  const fulgur::Tree example = fulgur::dict({{"x", x}, {"mask", mask}});
+  const auto mistaken = [&](const fulgur::Tree& in) { return in["x"].tensor() * mask; };
+  EXPECT_THAT(error_of([&] { fulgur::export_onnx(nothing, mistaken, example, path); }),
+              Mentions("\"mask\"", "the example itself"));
+  // An input may be ignored, or be compared with the example.
+  const auto meant = [&](const fulgur::Tree& in) { return in["x"].tensor() - x; };
+  fulgur::export_onnx(nothing, meant, example, path);
+  EXPECT_EQ(support::largest_difference(OnnxModel(path).run({2 * x, mask}), {x}), 0);
+}
+
 TEST(OnnxRefusals, ShapesThatDependOnValues) {
   EXPECT_THAT(refusal_of({{grid}, [](Tensor x) { return x * x.nonzero().size(0); }}),
               Mentions("aten::nonzero", "shape"));
@@ -232,6 +263,12 @@ TEST(OnnxRefusals, LoopsAndBranchesOnSizes) {
   EXPECT_THAT(
       refusal_of({{grid, grid}, [](Tensor x, Tensor y) { return x.size(1) > 9 ? x - y : y - x; }}),
       Mentions("length = ", "aten::sub"));
+  EXPECT_THAT(refusal_of({{grid}, [](Tensor x) { return x.numel() > 100'000 ? x.sin() : x; }}),
+              Mentions("length = ", "aten::sin"));
+  for (const int64_t window : {11, 13, 14, 15, 100}) {
+    EXPECT_THAT(refusal_of({{grid}, [=](Tensor x) { return x.size(1) % window ? x : x.sin(); }}),
+                Mentions("length = ", "aten::sin"));
+  }
   EXPECT_THAT(refusal_of({{{batch, 1}}, [](Tensor x) { return x.squeeze(); }}),
               Mentions("aten::squeeze", "batch = 1"));
   EXPECT_THAT(
@@ -266,6 +303,41 @@ TEST(OnnxRefusals, State) {
               Mentions("aten::mul", "from one call to the next"));
 }
 
+TEST(OnnxRefusals, WhatIsKeptOfAnEarlierInput) {
+  Tensor previous = torch::zeros({}), scale, peak = torch::ones({});
+  EXPECT_THAT(refusal_of({{grid}, [&](Tensor x) { return x - std::exchange(previous, x[0][0]); }}),
+              Mentions("keeps no state"));
+  EXPECT_THAT(refusal_of({{grid},
+                          [&](Tensor x) {
+                            if (!scale.defined()) scale = x.abs().max();
+                            return x / scale;
+                          }}),
+              Mentions("keeps no state"));
+  EXPECT_THAT(
+      refusal_of({{grid}, [&](Tensor x) { return x * std::exchange(peak, x[0][0]).abs().item(); }}),
+      Mentions("aten::item"));
+  // It may be kept for others to look at.
+  expect_agreement({{{grid}, [&](Tensor x) { return (previous = x.softmax(1)) * x; }}});
+}
+
+TEST_F(OnnxExport, AFailureLeavesTheFileAndTheModuleAsTheyWere) {
+  Tagger model;
+  fulgur::export_onnx(model, text_of(2, 5), path);
+  const std::string bytes = support::read_file(path);
+  const Tensor weights = support::weights_of(model);
+  const auto forward = [&](const fulgur::Tree& in) {
+    ++*model.calls.data_ptr<float>();
+    model.positions.set_data(model.positions + in.tensor().sum());
+    return in.tensor() + model.positions[0];
+  };
+  EXPECT_THAT(error_of([&] { fulgur::export_onnx(model, forward, torch::ones({2, 8}), path); }),
+              Mentions("keeps no state"));
+  EXPECT_EQ(support::read_file(path), bytes);
+  EXPECT_EQ(support::distance(support::weights_of(model), weights), 0);
+  EXPECT_EQ(model.calls.item<float>(), 0);
+  EXPECT_TRUE(model.is_training());
+}
+
 TEST(OnnxRefusals, OperatorsWithoutAConversion) {
   EXPECT_THAT(refusal_of({{grid}, [](Tensor x) { return x.lgamma(); }}),
               Mentions("aten::lgamma", "no ONNX conversion"));
@@ -275,6 +347,12 @@ TEST(OnnxRefusals, OperatorsWithoutAConversion) {
               Mentions("aten::dropout", "is_training()"));
   EXPECT_THAT(refusal_of({{grid}, [](Tensor x) { return torch::max_pool1d_with_indices(x, 1); }}),
               Mentions("result 1", "aten::max_pool1d_with_indices"));
+  EXPECT_THAT(refusal_of({{{batch, 1, length}},
+                          [](Tensor x) {
+                            return torch::upsample_nearest1d(x, at::IntArrayRef{5},
+                                                             std::optional(2.0));
+                          }}),
+              Mentions("aten::upsample_nearest1d", "output size"));
   // Unless the outputs do not need them.
   expect_agreement({{{grid}, [](Tensor x) { return x.lgamma().defined() ? x + 1 : x; }}});
 }

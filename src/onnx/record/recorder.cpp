@@ -40,7 +40,9 @@ struct Invocation {
   std::string op;
   std::vector<c10::IValue> arguments;
   Tensors tensors{};
-  /// Whether the results depend on the values of the module's inputs, or on chance.
+  /// Whether the results depend on the values of the module's inputs, in this pass or an earlier.
+  bool is_input_dependent = false;
+  /// The same, or on chance.
   bool is_variable = false;
 
   const c10::FunctionSchema& schema() const { return dispatch.op.schema(); }
@@ -67,6 +69,7 @@ class Recorder final : public replay::Interceptor {
   void add_to(Argument& argument, const c10::IValue& value, bool in_list);
   Call call_for(const Invocation& invocation);
   TensorId add_result(const at::Tensor& tensor);
+  void seal_if_variable(const Invocation& invocation, const at::Tensor& result);
   void record_write(const Invocation& invocation, Call call, const Tensors& targets,
                     const Tensors& before);
   void record_pieces(const Invocation& invocation, const Call& call, const Tensors& pieces);
@@ -121,6 +124,7 @@ Recording Recorder::run(const Pass& pass, const Tensors& inputs) {
       recording_.inputs.push_back(add_result(input));
       recording_.tensors.back().source = RecordedTensor::Source::input;
       sealed_->add(input);
+      stored_.mark_input_dependent(input);
       tracker_.define(input, recording_.inputs.back());
     }
     for (const at::Tensor& output : run_intercepted(pass, inputs)) {
@@ -132,14 +136,16 @@ Recording Recorder::run(const Pass& pass, const Tensors& inputs) {
   }
   put_back();
 
-  const std::vector<bool> used = remove_dead_calls(recording_);
+  remove_dead_calls(recording_);
+  const std::vector<bool> used = used_tensors(recording_);
   for (size_t id = 0; id < used.size(); ++id) {
     RecordedTensor& tensor = recording_.tensors[id];
     if (!used[id]) tensor.data.reset();
     if (!used[id] || !tensor.is_state) continue;
     refuse(fmt::format(
         "export_onnx: the module changes {} in eval mode, and its output depends on that, but a "
-        "graph keeps no state between calls; pass the tensor in, and return its new value",
+        "graph keeps no state from one call to the next; pass the tensor in, and return its new "
+        "value",
         tensor.name.empty() ? "a tensor that it keeps" : '"' + tensor.name + '"'));
   }
   return std::move(recording_);
@@ -151,10 +157,13 @@ void Recorder::above_autograd(const replay::Call& dispatch) {
   Invocation invocation{
       .dispatch = dispatch, .op = functional_name(schema), .arguments = arguments.vec()};
   for (const c10::IValue& argument : arguments) collect_tensors(argument, invocation.tensors);
-  const auto is_sealed = [&](const at::Tensor& tensor) { return sealed_->contains(tensor); };
-  invocation.is_variable =
-      is_random(dispatch.op, invocation.op) ||
-      (!uses_only_shapes(invocation.op) && std::ranges::any_of(invocation.tensors, is_sealed));
+  if (!uses_only_shapes(invocation.op)) {
+    for (const at::Tensor& tensor : invocation.tensors) {
+      invocation.is_input_dependent |= stored_.is_input_dependent(tensor);
+      invocation.is_variable |= sealed_->contains(tensor);
+    }
+  }
+  invocation.is_variable |= invocation.is_input_dependent || is_random(dispatch.op, invocation.op);
 
   if (answers_equal(invocation)) return;
   settle_equal(&invocation);
@@ -235,6 +244,11 @@ TensorId Recorder::add_result(const at::Tensor& tensor) {
   return recording_.add({.type = tensor.scalar_type(), .sizes = tensor.sizes().vec()});
 }
 
+void Recorder::seal_if_variable(const Invocation& invocation, const at::Tensor& result) {
+  if (invocation.is_variable) sealed_->add(result);
+  if (invocation.is_input_dependent) stored_.mark_input_dependent(result);
+}
+
 void Recorder::record_whole(const Invocation& invocation) {
   const c10::FunctionSchema& schema = invocation.schema();
   Call call = call_for(invocation);
@@ -253,6 +267,15 @@ void Recorder::record_whole(const Invocation& invocation) {
     if (alias && alias->isWrite()) collect_tensors(invocation.arguments[i], targets);
   }
   for (const at::Tensor& target : targets) {
+    if (invocation.is_input_dependent && !target.storage().resizable() &&
+        !stored_.weight_name(target)) {
+      refuse(fmt::format(
+          "export_onnx: {} writes values that depend on the input to memory that C++ code can "
+          "read, "
+          "such as that of from_blob, so the graph would be right only for the example; keep them "
+          "in tensors",
+          call.label()));
+    }
     tracker_.before_write(target);
     before.push_back(target.variable_data());
   }
@@ -285,7 +308,7 @@ void Recorder::record_write(const Invocation& invocation, Call call, const Tenso
     return tracker_.define_view(targets[0], before[0], &call);
   }
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (invocation.is_variable) sealed_->add(targets[i]);
+    seal_if_variable(invocation, targets[i]);
     if (targets[i].sizes() == before[i].sizes() && share_memory(targets[i], before[i])) {
       tracker_.write(targets[i], call.outputs[i]);
     } else {
@@ -339,7 +362,7 @@ void Recorder::record_results(const Invocation& invocation, Call call, const Ten
   for (const at::Tensor& result : results) {
     call.outputs.push_back(is_identity ? call.arguments[0].tensors[0] : add_result(result));
     if (!result.defined() || is_view) continue;
-    if (invocation.is_variable) sealed_->add(result);
+    seal_if_variable(invocation, result);
     if (is_stored && !is_identity) {
       tracker_.define_constant(result, call.label());
     } else {
@@ -358,6 +381,7 @@ Recording record(const Pass& pass, const std::vector<at::Tensor>& inputs, Stored
     fail("export_onnx: another library holds the dispatch key DeferredInit, which recording needs");
   }
   const replay::Interception off(nullptr);
+  stored.forget_freed_memory();
   Tensors copies;
   for (const at::Tensor& input : inputs) copies.push_back(input.detach().clone());
   return Recorder(stored, needs_all_chunks).run(pass, copies);

@@ -13,6 +13,11 @@ bool drops_leading_ones(const std::vector<int64_t>& from, const std::vector<int6
                             to);
 }
 
+bool is_dead(const Call& call, const std::vector<bool>& used) {
+  return std::ranges::none_of(call.outputs,
+                              [&](TensorId id) { return id != no_tensor && used[id]; });
+}
+
 }  // namespace
 
 const Argument* Call::find(std::string_view name) const {
@@ -33,23 +38,23 @@ TensorId Recording::add(RecordedTensor tensor) {
   return static_cast<TensorId>(tensors.size() - 1);
 }
 
-std::vector<bool> remove_dead_calls(Recording& recording) {
+std::vector<bool> used_tensors(const Recording& recording) {
   std::vector<bool> used(recording.tensors.size());
   for (const TensorId output : recording.outputs) used[output] = true;
-  const auto is_used = [&](TensorId id) { return id != no_tensor && used[id]; };
-  const auto is_dead = [&](const Call& call) {
-    return std::ranges::none_of(call.outputs, is_used);
-  };
   for (const Call& call : recording.calls | std::views::reverse) {
-    if (is_dead(call)) continue;
+    if (is_dead(call, used)) continue;
     for (const Argument& argument : call.arguments) {
       for (const TensorId id : argument.tensors) {
         if (id != no_tensor) used[id] = true;
       }
     }
   }
-  std::erase_if(recording.calls, is_dead);
   return used;
+}
+
+void remove_dead_calls(Recording& recording) {
+  const std::vector<bool> used = used_tensors(recording);
+  std::erase_if(recording.calls, [&](const Call& call) { return is_dead(call, used); });
 }
 
 void remove_broadcasts_before_writes(Recording& recording) {

@@ -23,7 +23,7 @@ struct RecordedTensor {
   std::string name{};
   /// Of a weight, a constant, or a small result that does not depend on the inputs' values.
   at::Tensor data{};
-  /// The tensor outlives the pass, and the pass writes to it.
+  /// The tensor outlives the pass, which writes to it, or it was computed from an earlier input.
   bool is_state = false;
 };
 
@@ -59,8 +59,10 @@ struct Recording {
   TensorId add(RecordedTensor tensor);
 };
 
-/// Removes the calls that no output depends on. Returns whether each tensor is still used.
-std::vector<bool> remove_dead_calls(Recording& recording);
+/// For each tensor, whether an output depends on it.
+std::vector<bool> used_tensors(const Recording& recording);
+/// Removes the calls that no output depends on.
+void remove_dead_calls(Recording& recording);
 
 /// Tensor::index_put_ reshapes its values in ways that depend on which of their sizes are 1. This
 /// hands the original values to the write, which broadcasts them itself.

@@ -33,4 +33,17 @@ at::Tensor StoredTensors::constant(const at::Tensor& tensor) {
   return constants_.emplace_back(packed(tensor).clone());
 }
 
+void StoredTensors::mark_input_dependent(const at::Tensor& tensor) {
+  const c10::Storage& storage = tensor.storage();
+  input_dependent_.try_emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl());
+}
+
+bool StoredTensors::is_input_dependent(const at::Tensor& tensor) const {
+  return tensor.has_storage() && input_dependent_.contains(tensor.storage().unsafeGetStorageImpl());
+}
+
+void StoredTensors::forget_freed_memory() {
+  std::erase_if(input_dependent_, [](const auto& entry) { return entry.second.expired(); });
+}
+
 }  // namespace fulgur::detail::onnx

@@ -81,6 +81,7 @@ Tracker::Alias& Tracker::add_older(const at::Tensor& tensor) {
     return add_base(tensor, memory.older.back());
   }
   memory.older.push_back(add_constant(tensor, ""));
+  recording_.tensors.back().is_state = stored_.is_input_dependent(tensor);
   Alias& alias = add_base(tensor, memory.older.back());
   alias.base->checksum = checksum(tensor);
   return alias;

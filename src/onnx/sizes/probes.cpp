@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "core/fail.h"
@@ -24,11 +25,12 @@ constexpr int64_t fewest_sizes = 3;
 constexpr int joint_probes = 8;
 constexpr size_t joint_choices = 8;
 
-/// Every remainder of small divisors, multiples for modules that need them, and sizes just past
-/// the usual thresholds.
+/// Every remainder of small divisors, a multiple of each number up to 17 and of round ones, and
+/// sizes just past the usual thresholds.
 std::set<int64_t> candidate_sizes(const Axis& axis) {
-  std::set<int64_t> sizes{1,  2,  3,  4,  5,  6,   7,   8,   9,   10,  12,  16,   17,   24,  32,
-                          37, 48, 64, 67, 96, 128, 131, 256, 263, 512, 521, 1031, 2048, 4099};
+  std::set<int64_t> sizes{1,   2,   3,   4,   5,   6,   7,   8,    9,    10,  12,
+                          16,  17,  24,  28,  32,  37,  48,  60,   64,   67,  96,
+                          128, 143, 200, 256, 263, 512, 521, 1031, 2048, 4099};
   const int64_t example = axis.example, least = axis.min.value_or(1);
   sizes.insert({example / 2, example - 1, example, example + 1, 2 * example, 3 * example});
   sizes.insert({least, least + 1});
@@ -40,7 +42,7 @@ std::set<int64_t> candidate_sizes(const Axis& axis) {
 
 class Prober {
  public:
-  Prober(const Pass& pass, const std::vector<at::Tensor>& inputs, const std::vector<Axis>& axes,
+  Prober(const Pass& pass, const std::vector<at::Tensor>& inputs, std::vector<Axis>& axes,
          StoredTensors& stored)
       : pass_(pass), inputs_(inputs), axes_(axes), stored_(stored), accepted_(axes.size()) {
     for (const Axis& axis : axes) example_.push_back(axis.example);
@@ -55,10 +57,13 @@ class Prober {
   void shrink(size_t axis, Sizes& sizes);
   void sweep(size_t axis, Sizes sizes);
   void vary_together();
+  void grow_together();
+  int64_t last_accepted(size_t axis, Sizes sizes, int64_t accepted, int64_t rejected);
+  void narrow_to_guards(const Sizes& small);
 
   const Pass& pass_;
   const std::vector<at::Tensor>& inputs_;
-  const std::vector<Axis>& axes_;
+  std::vector<Axis>& axes_;
   StoredTensors& stored_;
   Sizes example_;
   std::vector<Probe> probes_;
@@ -66,6 +71,8 @@ class Prober {
   std::map<Sizes, std::optional<int64_t>> costs_;
   std::vector<std::set<int64_t>> accepted_;
   std::string failure_;
+  /// The errors of an imported model at sizes where Python may have taken another branch.
+  std::map<Sizes, std::string> failed_guards_;
 };
 
 /// The example's values, repeated, since the module may accept only some, such as tokens.
@@ -116,6 +123,7 @@ std::optional<int64_t> Prober::cost_at(const Sizes& sizes) {
       throw;
     } catch (const std::exception& error) {
       const std::string_view text = error.what();
+      if (text.find("check_guards") != std::string_view::npos) failed_guards_[sizes] = text;
       if (failure_.empty()) {
         failure_ = fmt::format("at {}: {}", describe_sizes(axes_, sizes, example_),
                                text.substr(0, text.find('\n')));
@@ -195,6 +203,50 @@ void Prober::vary_together() {
   }
 }
 
+/// Finds branches on a product of sizes, such as numel().
+void Prober::grow_together() {
+  Sizes sizes(axes_.size());
+  for (const int64_t limit : {8, 17, 37, 67, 143, 263, 521, 1031}) {
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const auto above = accepted_[i].upper_bound(limit);
+      sizes[i] = above == accepted_[i].begin() ? *above : *std::prev(above);
+    }
+    const std::optional<int64_t> cost = cost_at(sizes);
+    if (!cost || *cost > (element_budget / 4) >> std::min<size_t>(axes_.size(), 32)) return;
+  }
+}
+
+/// Bisects between a size at which the module runs and one at which it does not.
+int64_t Prober::last_accepted(size_t axis, Sizes sizes, int64_t accepted, int64_t rejected) {
+  while (std::abs(accepted - rejected) > 1) {
+    sizes[axis] = std::midpoint(accepted, rejected);
+    (cost_at(sizes) ? accepted : rejected) = sizes[axis];
+  }
+  accepted_[axis].insert(accepted);
+  return accepted;
+}
+
+/// The graph has no guards, so its ranges must exclude the sizes that fail them.
+void Prober::narrow_to_guards(const Sizes& small) {
+  for (const auto& [sizes, error] : std::exchange(failed_guards_, {})) {
+    bool is_excluded = false;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      Axis& axis = axes_[i];
+      const int64_t least = *accepted_[i].begin(), most = *accepted_[i].rbegin();
+      if (sizes[i] >= least && sizes[i] <= most) continue;
+      is_excluded = true;
+      if (sizes[i] < least && axis.min != least)
+        axis.min = last_accepted(i, small, least, sizes[i]);
+      if (sizes[i] > most && axis.max != most) axis.max = last_accepted(i, small, most, sizes[i]);
+    }
+    if (is_excluded) continue;
+    fail(
+        "export_onnx: the imported model may branch on a size, which would make the graph wrong at "
+        "{}; give the axis a min or max, or do not make it dynamic. {}",
+        describe_sizes(axes_, sizes, example_), error);
+  }
+}
+
 std::vector<Probe> Prober::run() {
   // Twice, to show what varies without any change of size.
   for (int pass = 0; pass < 2; ++pass) {
@@ -203,14 +255,18 @@ std::vector<Probe> Prober::run() {
   Sizes small = example_;
   for (size_t axis = 0; axis < axes_.size(); ++axis) shrink(axis, small);
   for (size_t axis = 0; axis < axes_.size(); ++axis) sweep(axis, small);
-  if (axes_.size() > 1) vary_together();
+  if (axes_.size() > 1) {
+    vary_together();
+    grow_together();
+  }
+  narrow_to_guards(small);
   return std::move(probes_);
 }
 
 }  // namespace
 
 std::vector<Probe> record_probes(const Pass& pass, const std::vector<at::Tensor>& inputs,
-                                 const std::vector<Axis>& axes, StoredTensors& stored) {
+                                 std::vector<Axis>& axes, StoredTensors& stored) {
   return Prober(pass, inputs, axes, stored).run();
 }
 

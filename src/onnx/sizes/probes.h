@@ -13,8 +13,9 @@ struct Probe {
   Recording recording;
 };
 
-/// Records the pass at the example's sizes, and at many others that the module accepts.
+/// Records the pass at the example's sizes, and at many others that the module accepts. It
+/// narrows the range of an axis to the sizes at which an imported model's guards hold.
 std::vector<Probe> record_probes(const Pass& pass, const std::vector<at::Tensor>& inputs,
-                                 const std::vector<Axis>& axes, StoredTensors& stored);
+                                 std::vector<Axis>& axes, StoredTensors& stored);
 
 }  // namespace fulgur::detail::onnx

@@ -13,6 +13,10 @@
 #include "fulgur/core/error.h"
 #include "fulgur/core/tree.h"
 
+namespace fulgur {
+class ExportedModuleImpl;
+}  // namespace fulgur
+
 namespace fulgur::detail {
 
 template <class Model>
@@ -68,7 +72,12 @@ Tree call_forward(Model& model, const Tree& inputs) {
   struct Anything {};
   constexpr bool is_generic = HasForward<Model, Anything>;
   std::vector<torch::Tensor> tensors = inputs.leaves();
-  if constexpr (!is_generic && HasForward<Model, const Tree>) {
+  if constexpr (std::is_same_v<Model, ExportedModuleImpl>) {
+    // Its forward would take the tensors of a dictionary by position.
+    if (tensors.size() == 1) return model.forward(tensors[0]);
+    tensors = model.call(inputs).leaves();
+    return tensors.empty() ? Tree() : Tree(tensors[0]);
+  } else if constexpr (!is_generic && HasForward<Model, const Tree>) {
     return result_as_tree(model.forward(inputs));
   } else if constexpr (!is_generic && HasForward<Model, std::vector<torch::Tensor>>) {
     return result_as_tree(model.forward(tensors));
