@@ -118,11 +118,13 @@ int main(int argc, char** argv) {
   comparison.add("char_transformer", transformer, forward_of(transformer), text,
                  {{2, 64}, {1, 1}, {11, 45}, {1, 13}}, with_length);
 
-  fulgur::ExportedModule resnet = fulgur::load_exported(folder / "resnet18.pt2");
+  // Dim.DYNAMIC leaves guards on the parity of the height and width, which the model does not need.
+  fulgur::ExportedModule resnet =
+      fulgur::load_exported(folder / "resnet18.pt2", {.check_guards = false});
   comparison.add(
       "resnet18", *resnet, forward_of(*resnet),
       [](Size size) { return torch::randn({size.batch, 3, size.length, size.length + 8}); },
-      {{2, 224}, {1, 100}, {11, 160}},
+      {{2, 224}, {1, 101}, {11, 160}},
       {.dynamic_axes = {{.axis = 2, .name = "height"}, {.axis = 3, .name = "width"}}});
 
   fulgur::ExportedModule minilm = fulgur::load_exported(folder / "minilm.pt2");
