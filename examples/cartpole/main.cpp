@@ -42,12 +42,13 @@ struct Episodes : fulgur::Stream {
   fulgur::SizedBatch next_batch(int64_t episodes, fulgur::Sample& sample) override {
     const torch::NoGradGuard no_grad;
     CartPoles carts(episodes, sample.generator());
+    const torch::Device device = policy->parameters().front().device();
     std::vector<torch::Tensor> observations, actions, upright;
     // It goes on after all poles have fallen, since batches of one shape can be replayed.
     for (int time = 0; time < longest_episode; ++time) {
       observations.push_back(carts.observe());
       upright.push_back(carts.upright());
-      auto chances = policy->forward(observations.back()).softmax(1);
+      auto chances = policy->forward(observations.back().to(device)).softmax(1).cpu();
       actions.push_back(
           chances.multinomial(1, /*replacement=*/true, sample.generator()).squeeze(1));
       carts.push(actions.back());

@@ -95,6 +95,7 @@ int main(int argc, char** argv) {
   auto result = trainer.fit(model, windows_of(text.substr(0, split), /*shuffle=*/true),
                             windows_of(text.substr(split), /*shuffle=*/false));
 
+  model.to(torch::kCPU);
   // As a message, since the sample could hold control characters, which messages escape.
   fulgur::send_message(fulgur::Severity::info, model.continued(text.substr(0, 8), 120));
   std::cout << std::format("Perplexity {:.2f}, at {:.0f} tokens a second\n",

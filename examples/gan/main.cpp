@@ -18,13 +18,13 @@ struct Gan : fulgur::Module {
   nn::Sequential generator = register_module("generator", perceptron(noise_size, 2));
   nn::Sequential critic = register_module("critic", perceptron(2, 1));
 
-  torch::Tensor draw(int64_t count) {
-    return generator->forward(torch::randn({count, noise_size}));
+  torch::Tensor draw(int64_t count, torch::Device device) {
+    return generator->forward(torch::randn({count, noise_size}, device));
   }
 
   // Called once for each optimizer, with the other one's parameters switched off.
   fulgur::Output training_step(const fulgur::Batch& batch, fulgur::Step& step) override {
-    auto fake_scores = critic->forward(draw(step.batch_size()));
+    auto fake_scores = critic->forward(draw(step.batch_size(), step.device()));
     if (step.optimizer_idx() == 1) {
       auto loss = torch::softplus(-fake_scores).mean();
       step.log("generator_loss", loss, {.prog_bar = true});
@@ -56,7 +56,8 @@ int main(int argc, char** argv) {
   fulgur::Trainer({.max_steps = argc > 1 ? std::stoll(argv[1]) : 1500}).fit(gan, train);
 
   const torch::NoGradGuard no_grad;
-  auto points = gan.draw(4000);
+  gan.to(torch::kCPU);
+  auto points = gan.draw(4000, torch::kCPU);
   auto on_ring = (points.norm(2, 1) - 2).abs() < 0.3;
   auto sectors = torch::atan2(points.select(1, 1), points.select(1, 0))
                      .masked_select(on_ring)

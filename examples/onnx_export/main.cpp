@@ -37,7 +37,8 @@ int main(int argc, char** argv) {
       .fit(model, fulgur::DataLoader(fulgur::TensorDataset({images, labels}),
                                      {.batch_size = 32, .shuffle = true}));
 
-  fulgur::export_onnx(model, images.slice(0, 0, 1), path,
+  auto example = images.slice(0, 0, 1).to(model.parameters().front().device());
+  fulgur::export_onnx(model, example, path,
                       {.input_names = {"images"}, .output_names = {"probabilities"}});
   std::cout << "Wrote " << path << ". Serve it with:\n./run example onnx_serve " << path
             << " < examples/onnx_serve/drawings.txt\n";

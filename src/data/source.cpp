@@ -1,5 +1,6 @@
 #include "data/source.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <crc32c/crc32c.h>
 
 #include <algorithm>
@@ -57,7 +58,10 @@ std::optional<int64_t> checksum_of(const Batch& batch) {
 
 Batch pinned(const Batch& batch) {
   return batch.map([](const torch::Tensor& tensor) {
-    return tensor.is_cpu() && tensor.layout() == at::kStrided ? tensor.pin_memory() : tensor;
+    if (!tensor.is_cpu() || tensor.layout() != at::kStrided) return tensor;
+    // The copy gets the same strides, and an expanded tensor's cannot be written to.
+    const bool overlaps = at::has_internal_overlap(tensor) == at::MemOverlap::Yes;
+    return (overlaps ? tensor.contiguous() : tensor).pin_memory();
   });
 }
 

@@ -83,6 +83,8 @@ BackendPointer make_gloo(const StorePointer& store, const Placement& place,
 
 #ifdef USE_C10D_NCCL
 
+bool has_nccl() { return true; }
+
 BackendPointer make_nccl(const StorePointer& store, const Placement& place,
                          const std::string& address, std::chrono::milliseconds timeout) {
   // NCCL has no other way to be kept from listening on every interface.
@@ -93,6 +95,8 @@ BackendPointer make_nccl(const StorePointer& store, const Placement& place,
 }
 
 #else
+
+bool has_nccl() { return false; }
 
 BackendPointer make_nccl(const StorePointer& /*store*/, const Placement& /*place*/,
                          const std::string& /*address*/, std::chrono::milliseconds /*timeout*/) {

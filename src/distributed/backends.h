@@ -24,6 +24,8 @@ StorePointer under(const std::string& name, const StorePointer& store);
 /// `address` is where the other ranks can reach this one.
 BackendPointer make_gloo(const StorePointer& store, const Placement& place,
                          const std::string& address, std::chrono::milliseconds timeout);
+/// Whether the LibTorch that Fulgur was built with has it.
+bool has_nccl();
 BackendPointer make_nccl(const StorePointer& store, const Placement& place,
                          const std::string& address, std::chrono::milliseconds timeout);
 

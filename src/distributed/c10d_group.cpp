@@ -135,24 +135,38 @@ std::function<void()> C10dGroup::track(const c10::intrusive_ptr<c10d::Work>& wor
   };
 }
 
-void C10dGroup::all_reduce(const torch::Tensor& tensor, Combine combine) {
-  std::vector tensors{tensor};
+std::function<void()> C10dGroup::start(Line line, const torch::Tensor& tensor,
+                                       Collective collective) {
+  std::vector sent{has_nccl() ? tensor : tensor.cpu()};
+  std::function<void()> wait = track(collective(backend(line, sent[0]), sent), sent[0].is_cpu());
+  if (sent[0].device() == tensor.device()) return wait;
+  return [wait = std::move(wait), tensor, on_host = sent[0]] {
+    wait();
+    tensor.copy_(on_host);
+  };
+}
+
+std::function<void()> C10dGroup::start_reduce(Line line, const torch::Tensor& tensor,
+                                              Combine combine) {
   auto how = options<c10d::AllreduceOptions>();
   how.reduceOp = operation(combine);
-  track(backend(control, tensor).allreduce(tensors, how), tensor.is_cpu())();
+  return start(line, tensor,
+               [&](c10d::Backend& way, auto& sent) { return way.allreduce(sent, how); });
+}
+
+void C10dGroup::all_reduce(const torch::Tensor& tensor, Combine combine) {
+  start_reduce(control, tensor, combine)();
 }
 
 std::function<void()> C10dGroup::start_sum(const torch::Tensor& tensor) {
-  std::vector tensors{tensor};
-  return track(backend(gradients, tensor).allreduce(tensors, options<c10d::AllreduceOptions>()),
-               tensor.is_cpu());
+  return start_reduce(gradients, tensor, Combine::sum);
 }
 
 void C10dGroup::broadcast(const torch::Tensor& tensor, int from) {
-  std::vector tensors{tensor};
   auto how = options<c10d::BroadcastOptions>();
   how.rootRank = from;
-  track(backend(control, tensor).broadcast(tensors, how), tensor.is_cpu())();
+  start(control, tensor,
+        [&](c10d::Backend& way, auto& sent) { return way.broadcast(sent, how); })();
 }
 
 std::vector<std::string> C10dGroup::gather(std::string bytes, bool to_all) {

@@ -10,7 +10,8 @@
 
 namespace fulgur::detail {
 
-/// A job on c10d: Gloo for tensors on the host, NCCL for those on a GPU.
+/// A job on c10d: Gloo for tensors on the host, NCCL for those on a GPU. Without NCCL, these
+/// travel as copies on the host.
 class C10dGroup final : public ProcessGroup {
  public:
   C10dGroup(Placement place, const Meeting& meeting, std::chrono::duration<double> timeout);
@@ -38,6 +39,12 @@ class C10dGroup final : public ProcessGroup {
   /// of their own.
   enum Line { control, gradients };
 
+  using Collective = c10::function_ref<c10::intrusive_ptr<c10d::Work>(c10d::Backend&,
+                                                                      std::vector<torch::Tensor>&)>;
+
+  /// These return what waits for the result, which takes the tensor's place.
+  std::function<void()> start(Line line, const torch::Tensor& tensor, Collective collective);
+  std::function<void()> start_reduce(Line line, const torch::Tensor& tensor, Combine combine);
   c10d::Backend& backend(Line line, const torch::Tensor& tensor);
   template <class Options>
   Options options() const;

@@ -27,11 +27,13 @@ Tree on_device(const State& received, torch::Device device) {
 
 torch::Tensor Context::all_reduce(const torch::Tensor& value, Reduce reduce) const {
   if (!value.defined()) detail::fail("all_reduce: the tensor is undefined");
-  torch::Tensor result = value.detach().clone(at::MemoryFormat::Contiguous);
+  // On the run's device, since each kind of device has its own way to the other ranks.
+  torch::Tensor result = value.detach().to(device(), value.scalar_type(), /*non_blocking=*/false,
+                                           /*copy=*/true, at::MemoryFormat::Contiguous);
   const auto extreme = reduce == Reduce::min ? detail::Combine::min : detail::Combine::max;
   run_.group().all_reduce(
       result, reduce == Reduce::sum || reduce == Reduce::mean ? detail::Combine::sum : extreme);
-  return reduce == Reduce::mean ? result / world_size() : result;
+  return (reduce == Reduce::mean ? result / world_size() : result).to(value.device());
 }
 
 std::vector<Tree> Context::all_gather(const Tree& value) const {

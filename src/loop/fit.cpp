@@ -342,7 +342,7 @@ StopReason train(Fit& fit) {
   }
   // Even then it wraps up, which `last` does not hold, and so ends with the same figures.
   const StopReason reason = stop(fit, at_once ? *at_once : run_to_a_stop(fit));
-  rejoin_random_streams(run.group());
+  rejoin_random_streams(run.group(), run.compute.device);
   notify(run, &Hooks::on_train_end, {run, Span::run});
   return reason;
 }

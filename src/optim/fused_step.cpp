@@ -45,6 +45,7 @@ FusedKind fused_kind(const optim::Optimizer& optimizer) {
 void FusedStep::Lists::clear() {
   for (auto* tensors : {&parameters, &gradients, &first, &second, &largest, &steps})
     tensors->clear();
+  distinct_steps.clear();
 }
 
 bool FusedStep::try_step(optim::Optimizer& optimizer, const torch::Tensor& gate) {
@@ -66,15 +67,16 @@ bool FusedStep::try_step(optim::Optimizer& optimizer, const torch::Tensor& gate)
   return true;
 }
 
-const torch::Tensor& FusedStep::step_tensor(size_t index, int64_t step, torch::Device device) {
-  if (index >= step_tensors_.size()) step_tensors_.resize(index + 1);
+torch::Tensor FusedStep::step_tensor(int64_t step, torch::Device device) {
+  auto found = std::ranges::find(lists_.distinct_steps, step);
+  const auto index = static_cast<size_t>(found - lists_.distinct_steps.begin());
+  if (found != lists_.distinct_steps.end()) return step_tensors_[index];
+  lists_.distinct_steps.push_back(step);
+  if (index == step_tensors_.size()) step_tensors_.emplace_back();
   torch::Tensor& tensor = step_tensors_[index];
-  if (!tensor.defined() || tensor.device() != device) {
+  if (!tensor.defined() || tensor.device() != device)
     tensor = at::empty({}, at::TensorOptions(device).dtype(at::kFloat));
-  }
-  if (!device.is_cpu()) return tensor.fill_(step);
-  *tensor.mutable_data_ptr<float>() = static_cast<float>(step);
-  return tensor;
+  return tensor.fill_(step);
 }
 
 template <class Options, class ParamState, class Kernel>
@@ -85,7 +87,7 @@ void FusedStep::step_adam(optim::Optimizer& optimizer, Kernel kernel) {
     for (const torch::Tensor& parameter : group.params()) {
       if (!parameter.grad().defined()) continue;
       auto& state = advance_adam_state<ParamState>(optimizer, parameter, options.amsgrad());
-      lists_.steps.push_back(step_tensor(lists_.steps.size(), state.step(), parameter.device()));
+      lists_.steps.push_back(step_tensor(state.step(), parameter.device()));
       lists_.parameters.push_back(parameter);
       lists_.gradients.push_back(laid_out_like(parameter, parameter.mutable_grad()));
       lists_.first.push_back(laid_out_like(parameter, state.exp_avg()));

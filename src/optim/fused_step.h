@@ -25,13 +25,15 @@ class FusedStep {
   /// The kernels' arguments, kept between steps to spare the allocations.
   struct Lists {
     std::vector<torch::Tensor> parameters, gradients, first, second, largest, steps;
+    std::vector<int64_t> distinct_steps;
     void clear();
   };
 
   template <class Options, class ParamState, class Kernel>
   void step_adam(torch::optim::Optimizer& optimizer, Kernel kernel);
   void step_sgd(torch::optim::Optimizer& optimizer);
-  const torch::Tensor& step_tensor(size_t index, int64_t step, torch::Device device);
+  /// Parameters that have had as many steps share one, since filling it is a launch on a GPU.
+  torch::Tensor step_tensor(int64_t step, torch::Device device);
 
   Lists lists_;
   std::optional<torch::Tensor> gate_;

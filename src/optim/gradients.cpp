@@ -33,6 +33,23 @@ torch::Tensor gradient_values(const torch::Tensor& parameter) {
   return gradient._values();
 }
 
+/// Whether a GPU's kernels for lists serve, which take one launch for many tensors.
+bool take_one_launch(const std::vector<torch::Tensor>& tensors) {
+  return !tensors.empty() && std::ranges::all_of(tensors, [](const torch::Tensor& tensor) {
+    return tensor.is_cuda() && tensor.layout() == at::kStrided && !tensor.is_complex();
+  });
+}
+
+void clip_lists(const std::vector<torch::Tensor>& gradients, const Clipping& clipping) {
+  if (clipping.max_value) {
+    at::_foreach_clamp_min_(gradients, -*clipping.max_value);
+    at::_foreach_clamp_max_(gradients, *clipping.max_value);
+  } else {
+    const torch::Tensor norm = at::stack(at::_foreach_norm(gradients, 2)).norm(2.0);
+    at::_foreach_mul_(gradients, (*clipping.max_norm / (norm + 1e-6)).clamp_max(1.0));
+  }
+}
+
 }  // namespace
 
 bool is_finite(const torch::Tensor& tensor) {
@@ -54,9 +71,12 @@ const torch::Tensor* find_non_finite_gradient(Parameters parameters) {
 
 void divide_gradients(Parameters parameters, double divisor) {
   const at::NoGradGuard no_grad;
+  std::vector<torch::Tensor> gradients;
   for (const torch::Tensor& parameter : parameters) {
-    if (parameter.grad().defined()) writable_gradient(parameter).div_(divisor);
+    if (parameter.grad().defined()) gradients.push_back(writable_gradient(parameter));
   }
+  if (take_one_launch(gradients)) return at::_foreach_div_(gradients, divisor);
+  for (const torch::Tensor& gradient : gradients) gradient.div_(divisor);
 }
 
 double gradient_norm_in_float64(Parameters parameters) {
@@ -83,6 +103,7 @@ void clip_gradients(Parameters parameters, const Clipping& clipping) {
   }
   if (gradients.empty()) return;
 
+  if (take_one_launch(gradients)) return clip_lists(gradients, clipping);
   if (clipping.max_value) {
     for (const auto& gradient : gradients) {
       (gradient.is_complex() ? at::view_as_real(gradient) : gradient)

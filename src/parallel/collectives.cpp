@@ -91,11 +91,12 @@ void separate_random_streams(const ProcessGroup& group) {
         derive_seed(at::randint(INT64_MAX, {}, at::kLong).item<int64_t>(), group.rank()));
 }
 
-void rejoin_random_streams(ProcessGroup& group) {
+void rejoin_random_streams(ProcessGroup& group, torch::Device device) {
   if (!group.is_shared()) return;
-  const torch::Tensor state = random_state();
+  if (!device.is_cpu()) rejoin_random_streams(group, at::kCPU);
+  const torch::Tensor state = random_state(device);
   group.broadcast(state, 0);
-  set_random_state(state);
+  set_random_state(state, device);
 }
 
 }  // namespace fulgur::detail

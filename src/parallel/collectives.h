@@ -33,6 +33,6 @@ std::vector<Tree> gather_predictions(ProcessGroup& group, std::vector<Tree> own)
 /// Ranks that were seeded alike would otherwise draw the same dropout masks and noise.
 void separate_random_streams(const ProcessGroup& group);
 /// So that the program goes on alike on all ranks.
-void rejoin_random_streams(ProcessGroup& group);
+void rejoin_random_streams(ProcessGroup& group, torch::Device device);
 
 }  // namespace fulgur::detail

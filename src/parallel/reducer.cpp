@@ -127,17 +127,26 @@ void Reducer::on_gradient(size_t member, double factor) {
 
 void Reducer::fill(const Bucket& bucket, double factor) {
   const at::NoGradGuard no_grad;
-  for (Member& member : std::span(members_).subspan(bucket.first, bucket.end - bucket.first)) {
+  const std::span members = std::span(members_).subspan(bucket.first, bucket.end - bucket.first);
+  std::vector<torch::Tensor> places;
+  std::vector<torch::Tensor> gradients;
+  std::vector<torch::Tensor> unused;
+  for (Member& member : members) {
     const torch::Tensor& gradient = member.parameter.grad();
     member.sent = gradient_identity(gradient);
-    if (gradient.defined()) {
-      member.sent_version = gradient._version();
-      at::mul_out(member.place,
-                  as_real(gradient.to_dense().resolve_conj()).to(member.place.scalar_type()),
-                  factor);
-    } else {
-      member.place.zero_();
-    }
+    (gradient.defined() ? places : unused).push_back(member.place);
+    if (!gradient.defined()) continue;
+    member.sent_version = gradient._version();
+    gradients.push_back(as_real(gradient.to_dense().resolve_conj()));
+  }
+  if (!unused.empty()) at::_foreach_zero_(unused);
+  // On the host it is passes over memory that count, and on a GPU launches.
+  if (bucket.flat.is_cpu()) {
+    for (size_t i = 0; i < places.size(); ++i)
+      at::mul_out(places[i], gradients[i].to(places[i].scalar_type()), factor);
+  } else if (!places.empty()) {
+    at::_foreach_copy_(places, gradients);
+    bucket.flat.mul_(factor);
   }
 }
 
@@ -176,13 +185,25 @@ WindowStatus Reducer::reduce(std::span<const torch::Tensor> parameters, double f
 
   const double* sums = extras.const_data_ptr<double>();
   const WindowStatus all = WindowStatus::unpack({sums, start_over_at});
+  const double divisor = average && all.weight > 0 ? all.weight : 1;
+  std::vector<torch::Tensor> on_gpu;
+  std::vector<torch::Tensor> places;
   for (int64_t i = 0; const Member& member : members_) {
     if (sums[mask_at + i++] == 0) continue;
     torch::Tensor& gradient = member.parameter.mutable_grad();
     if (!gradient.defined() || gradient.layout() != at::kStrided)
       gradient = at::empty_like(member.parameter);
     torch::Tensor target = as_real(writable_gradient(member.parameter));
-    at::div_out(target, member.place, average && all.weight > 0 ? all.weight : 1);
+    if (target.is_cpu()) {
+      at::div_out(target, member.place, divisor);
+    } else {
+      on_gpu.push_back(std::move(target));
+      places.push_back(member.place);
+    }
+  }
+  if (!on_gpu.empty()) {
+    at::_foreach_div_(places, divisor);
+    at::_foreach_copy_(on_gpu, places);
   }
   return all;
 }

@@ -80,8 +80,9 @@ bool FiniteGuard::accepts(Parameters parameters) {
     std::vector<torch::Tensor> gradients;
     for (const torch::Tensor& parameter : parameters) {
       const torch::Tensor& gradient = parameter.grad();
-      if (gradient.defined() && gradient.numel() > 0)
-        gradients.push_back(gradient.is_sparse() ? gradient._values() : gradient);
+      if (!gradient.defined()) continue;
+      const torch::Tensor values = gradient.is_sparse() ? gradient._values() : gradient;
+      if (values.numel() > 0) gradients.push_back(values);
     }
     if (!gradients.empty())
       shut_gate_unless_finite(at::stack(at::_foreach_norm(gradients, INFINITY)));

@@ -61,6 +61,8 @@ torch::Tensor Optimization::reduce_gradients(LocalGradients gradients, WindowSta
   status.overflowed = record.overflowed;
   torch::Tensor loss = run_.strategy->reduce_gradients(std::move(gradients), status);
   if (status.dropped) guard_.drop();
+  // A loss that is not finite on one rank may have left all gradients finite.
+  if (guard_.gate().defined()) run_.group().all_reduce(guard_.gate(), Combine::max);
   record.overflowed = status.overflowed && !status.dropped;
   return loss;
 }

@@ -220,7 +220,7 @@ EvaluationResult run_evaluation(Session& session, Stage stage, Module& module, D
         const bool keeps_outputs = stage == Stage::predict ? options.return_predictions
                                                            : module.module_options().keep_outputs;
         Evaluated evaluated = evaluate(run, stage, loaders, limit, keeps_outputs);
-        rejoin_random_streams(run.group());
+        rejoin_random_streams(run.group(), run.compute.device);
         if (stage == Stage::predict) result.predictions = std::move(evaluated.outputs.front());
         if (stage == Stage::predict && options.gather_predictions)
           result.predictions = gather_predictions(run.group(), std::move(result.predictions));

@@ -1,5 +1,8 @@
 #include "verify/run_checks.h"
 
+#include <c10/core/AutogradState.h>
+#include <c10/util/ScopeExit.h>
+
 #include "core/scoped_value.h"
 #include "verify/checks/layer_mode.h"
 #include "verify/checks/layer_settings.h"
@@ -190,6 +193,12 @@ CheckResult run_checks(Run& real, const TrialBatch& trial, const VerifyOptions& 
                        Sandbox::Host host, const Fit* fit) {
   check_verify_options(options, trial.batch);
   const WarnOnce warnings;
+  // The tracer sees only this thread, and a GPU's backward pass would run on another.
+  c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
+  const auto restore = c10::make_scope_exit([&, before = autograd.get_multithreading_enabled()] {
+    autograd.set_multithreading_enabled(before);
+  });
+  autograd.set_multithreading_enabled(false);
   Findings findings;
   std::optional<Expectations> expectations;
   std::optional<std::string> obstacle = Sandbox::obstacle(real, host);

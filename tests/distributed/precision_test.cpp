@@ -149,6 +149,16 @@ TEST_F(DeferredReads, ReportANaNLateButKeepItFromTheWeights) {
   }
 }
 
+TEST_F(DeferredReads, TakeASparseGradientWithoutValues) {
+  Model model;
+  torch::nn::Embedding table = model.register_module(
+      "table", torch::nn::Embedding(torch::nn::EmbeddingOptions(5, 3).padding_idx(0).sparse(true)));
+  model.training = [&](const Batch& batch, Step& /*step*/) {
+    return model.loss(batch) + table(torch::zeros(2, torch::kLong)).sum();
+  };
+  EXPECT_EQ(Trainer(quiet({.max_steps = 2})).fit(model, regression_loader(9, {})).global_step(), 2);
+}
+
 TEST(Gpu, IsAskedForInVainWithoutOne) {
   if (torch::cuda::is_available()) GTEST_SKIP() << "there is a GPU";
   EXPECT_THAT(error_of([] { Trainer({.accelerator = Accelerator::cuda}); }),

@@ -70,7 +70,7 @@ double distance(const torch::Tensor& a, const torch::Tensor& b) {
 }
 
 std::vector<double> values_of(const torch::Tensor& tensor) {
-  const torch::Tensor flat = tensor.detach().to(torch::kDouble).flatten().contiguous();
+  const torch::Tensor flat = tensor.cpu().detach().to(torch::kDouble).flatten().contiguous();
   return {flat.const_data_ptr<double>(), flat.const_data_ptr<double>() + flat.numel()};
 }
 

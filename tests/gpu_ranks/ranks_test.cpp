@@ -1,0 +1,85 @@
+#include "ranks/ranks.h"
+
+#include "pretend_gpu/counts.h"
+#include "support/models.h"
+
+namespace {
+
+using namespace fulgur;
+using namespace support;
+using torch::Tensor;
+
+TEST(RanksOnGpus, TrainAsOneProcessDoesEachOnItsOwnDevice) {
+  Model alone;
+  Trainer(quiet({.accelerator = Accelerator::cpu, .max_epochs = 2}))
+      .fit(alone, regression_loader(21, {.batch_size = 4}));
+  Model shared;
+  Trainer(on_ranks({.max_epochs = 2})).fit(shared, regression_loader(21, {.batch_size = 2}));
+  EXPECT_EQ(shared.first->weight.get_device(), own_rank());
+  EXPECT_LT(distance(weights_of(shared).cpu(), weights_of(alone)), 1e-5);
+}
+
+TEST(RanksOnGpus, LaunchNoMoreForMoreParameters) {
+  const auto launches_with = [](int extra_parameters) {
+    Model model;
+    std::vector<Tensor> extra;
+    extra.reserve(extra_parameters);
+    for (int i = 0; i < extra_parameters; ++i)
+      extra.push_back(model.register_parameter(fmt::format("extra{}", i), torch::ones(3)));
+    model.training = [&](const Batch& batch, Step& /*step*/) {
+      return model.loss(batch) + torch::stack(extra).square().mean();
+    };
+    struct Update final : Callback {
+      void on_after_backward(Backward& /*event*/) override { pretend_gpu::take_counts(); }
+      void on_train_batch_end(BatchEnd& /*event*/) override { last = pretend_gpu::take_counts(); }
+      pretend_gpu::Counts last;
+    };
+    Trainer trainer(on_ranks({.max_steps = 3}));
+    const Update& update = trainer.add_callback(Update());
+    trainer.fit(model, regression_loader(32, {.batch_size = 2}));
+    return update.last.launches;
+  };
+  EXPECT_EQ(launches_with(100), launches_with(2));
+}
+
+TEST(RanksOnGpus, ReduceATensorThatOneOfThemStillHoldsOnTheHost) {
+  Model model;
+  model.epoch_end = [](EpochEnd& end) {
+    const Tensor own = end.rank() == 0 ? torch::zeros({}) : torch::full({}, 5.0, end.device());
+    const Tensor sum = end.all_reduce(own, Reduce::sum);
+    EXPECT_EQ(sum.device(), own.device());
+    EXPECT_EQ(sum.item<double>(), 5);
+  };
+  Trainer(on_ranks({.max_epochs = 1})).fit(model, regression_loader(4, {.batch_size = 2}));
+}
+
+TEST(RanksOnGpus, DrawAlikeAfterARun) {
+  Model model;
+  model.dropout->options.p(0.5);
+  Trainer(on_ranks({.max_epochs = 1})).fit(model, regression_loader(4, {.batch_size = 2}));
+  const Tensor drawn = torch::rand(8, model.first->weight.options());
+  model.epoch_end = [&](EpochEnd& end) {
+    EXPECT_TRUE(end.broadcast(drawn, 0).tensor().equal(drawn));
+  };
+  Trainer(on_ranks({.max_epochs = 1})).fit(model, regression_loader(4, {.batch_size = 2}));
+}
+
+TEST(RanksOnGpus, AllStopUpdatingWhenOnesLossIsNotFinite) {
+  Model model;
+  model.training = [&](const Batch& batch, Step& step) {
+    // It leaves the gradients finite.
+    return model.loss(batch) + (step.global_step() == 2 && step.rank() == 1 ? NAN : 0);
+  };
+  Model good;
+  Trainer(on_ranks({.max_steps = 2})).fit(good, regression_loader(24, {.batch_size = 2}));
+  const Messages silenced;
+  // The job ends with it, so this test comes last.
+  EXPECT_THAT(
+      error_of([&] {
+        Trainer(on_ranks({.max_epochs = 1})).fit(model, regression_loader(24, {.batch_size = 2}));
+      }),
+      Mentions("not finite at step 2"));
+  EXPECT_TRUE(weights_of(model).equal(weights_of(good)));
+}
+
+}  // namespace

@@ -1,0 +1,26 @@
+# A CUDA device for a LibTorch that has none. It acts in any program into which it is preloaded.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(pretend_gpu SHARED ${sources})
+fulgur_flags(pretend_gpu)
+target_precompile_headers(pretend_gpu REUSE_FROM fulgur_pch_testing)
+target_include_directories(pretend_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(pretend_gpu PRIVATE fulgur::fulgur GTest::gmock)
+
+set(preload LD_PRELOAD=$<TARGET_FILE:pretend_gpu>)
+foreach(folder gpu gpu_ranks)
+  target_link_libraries(${folder}_tests PRIVATE pretend_gpu)
+  set_property(TEST ${folder} DIRECTORY .. PROPERTY ENVIRONMENT ${preload})
+endforeach()
+
+# The examples' own tests judge what they learn, so short runs will do.
+foreach(command cartpole "char_transformer;20" digits "gan;50" onnx_export verification)
+  list(GET command 0 name)
+  if(NOT TARGET ${name})
+    continue()
+  endif()
+  add_test(NAME ${name}_on_gpu COMMAND ${command})
+  set_tests_properties(${name}_on_gpu PROPERTIES ENVIRONMENT "${preload};OMP_NUM_THREADS=1")
+  if(NOT name STREQUAL "verification")
+    set_tests_properties(${name}_on_gpu PROPERTIES FAIL_REGULAR_EXPRESSION "[Ww]arning")
+  endif()
+endforeach()
