@@ -23,12 +23,13 @@ c10d::ReduceOp operation(Combine combine) {
 
 }  // namespace
 
-C10dGroup::C10dGroup(Placement place, const Meeting& meeting, std::chrono::duration<double> timeout)
+C10dGroup::C10dGroup(Placement place, const Rendezvous& rendezvous,
+                     std::chrono::duration<double> timeout)
     : place_(std::move(place)),
-      address_(meeting.address),
+      address_(rendezvous.address),
       timeout_(timeout),
-      store_(meeting.store),
-      watchdog_(meeting.second_store, place_.rank, place_.world_size),
+      store_(rendezvous.store),
+      watchdog_(rendezvous.second_store, place_.rank, place_.world_size),
       gloo_{make_gloo(under("control", store_), place_, address_, generous(timeout)),
             make_gloo(under("gradients", store_), place_, address_, generous(timeout))} {}
 

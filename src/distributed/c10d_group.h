@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "core/process_group.h"
-#include "distributed/meeting.h"
+#include "distributed/rendezvous.h"
 #include "distributed/watchdog.h"
 
 namespace fulgur::detail {
@@ -14,7 +14,7 @@ namespace fulgur::detail {
 /// travel as copies on the host.
 class C10dGroup final : public ProcessGroup {
  public:
-  C10dGroup(Placement place, const Meeting& meeting, std::chrono::duration<double> timeout);
+  C10dGroup(Placement place, const Rendezvous& rendezvous, std::chrono::duration<double> timeout);
 
   void begin_run(std::chrono::duration<double> timeout);
   /// Waits for the other ranks, after which any of them may exit.

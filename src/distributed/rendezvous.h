@@ -5,7 +5,7 @@
 namespace fulgur::detail {
 
 /// What the ranks have agreed on, once all have arrived.
-struct Meeting {
+struct Rendezvous {
   /// Two connections to a part of the store that no earlier start of the job has used.
   StorePointer store;
   StorePointer second_store;
@@ -14,6 +14,6 @@ struct Meeting {
 };
 
 /// `listener` is a socket for rank 0 to host the store on, or -1. `timeout` is the run's.
-Meeting meet(const Placement& place, int listener, std::chrono::duration<double> timeout);
+Rendezvous meet(const Placement& place, int listener, std::chrono::duration<double> timeout);
 
 }  // namespace fulgur::detail

@@ -2,7 +2,7 @@
 // from the next: torchrun's agents each count their own restarts. So every process draws a ticket
 // from the store. Rank 0 answers each ticket that it sees with its own, which names the start, and
 // only a living rank can act on the answer.
-#include "distributed/meeting.h"
+#include "distributed/rendezvous.h"
 
 #include <algorithm>
 #include <future>
@@ -26,7 +26,7 @@ class Arrival {
  public:
   Arrival(const Placement& place, WaitTime timeout) : place_(place), timeout_(timeout) {}
 
-  Meeting meet(int listener) {
+  Rendezvous meet(int listener) {
     store_ = connect(listener);
     ticket_ = std::to_string(store_->add("tickets", 1));
     address_ = place_.on_one_machine ? loopback_address : address_towards(place_.host);
@@ -109,7 +109,7 @@ class Arrival {
 
 }  // namespace
 
-Meeting meet(const Placement& place, int listener, std::chrono::duration<double> timeout) {
+Rendezvous meet(const Placement& place, int listener, std::chrono::duration<double> timeout) {
   return Arrival(place, timeout).meet(listener);
 }
 
