@@ -6,6 +6,7 @@ target_precompile_headers(pretend_gpu REUSE_FROM fulgur_pch_testing)
 target_include_directories(pretend_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(pretend_gpu PRIVATE fulgur::fulgur GTest::gmock)
 
+add_dependencies(gpu_tests job)
 set(preload LD_PRELOAD=$<TARGET_FILE:pretend_gpu>)
 foreach(folder gpu gpu_ranks)
   target_link_libraries(${folder}_tests PRIVATE pretend_gpu)

@@ -17,9 +17,9 @@ namespace kernels = fulgur::detail::kernels;
 using torch::Tensor;
 using Tensors = std::vector<Tensor>;
 
-/// The first is recorded, the next two are traced, and the others work ahead.
+/// The first is recorded, two are traced, one proves the fusions, and the others work ahead.
 constexpr int steps = 10;
-constexpr int steps_ahead = steps - 3;
+constexpr int steps_ahead = steps - 4;
 
 /// Gives the tensors to compare, of which the last is differentiated if it can be.
 using Forward = std::function<Tensors(const Tensor& x, int step)>;
@@ -138,6 +138,15 @@ TEST_F(WorkAhead, AWriteInBetweenIsSeen) {
       EXPECT_GT(calls_served(forward), 0);
     }
   }
+}
+
+TEST_F(WorkAhead, IsNotUsedWhereEachStepWritesThroughAPointerForReading) {
+  const Forward forward = [&](const Tensor& x, int) {
+    const Tensor y = convolve(x);
+    static_cast<float*>(y.storage().data_ptr().get())[5] = 3;
+    return Tensors{y.relu()};
+  };
+  EXPECT_EQ(calls_served(forward), 0);
 }
 
 TEST_F(WorkAhead, AWriteThroughAnOlderPointerIsSeen) {

@@ -28,6 +28,7 @@ int64_t peak_bytes(std::span<const TracedCall> trace) {
 
 void Forecast::count(bool came_true) {
   doubt = std::max(doubt + (came_true ? -1 : weight_of_miss), 0);
+  is_proven = is_proven || came_true;
   if (doubt > most_doubt) fusion = nullptr;
 }
 
@@ -67,6 +68,7 @@ void Forecasts::learn(std::span<const TracedCall> trace, uint64_t path) {
     Forecast& forecast = forecasts_[paths[first]];
     forecast.fusion = std::move(fusion);
     forecast.doubt = 0;
+    forecast.is_proven = false;
     first = last;
   }
 }

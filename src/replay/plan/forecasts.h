@@ -17,6 +17,8 @@ struct Forecast {
   size_t watch_until = 0;
   /// Grows with each miss, and shrinks with each hit.
   int doubt = 0;
+  /// Whether it has once given the bits of separate calls.
+  bool is_proven = false;
 };
 
 /// The hash of a trace that is one call longer.

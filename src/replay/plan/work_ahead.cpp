@@ -1,6 +1,7 @@
 #include "replay/plan/work_ahead.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/float_mode.h"
 
@@ -108,13 +109,26 @@ void WorkAhead::begin(Forecast& forecast, const CallSite& site, Frame& frame) {
 
 void WorkAhead::hand_over(const CallPlan& plan, Frame& frame) {
   const std::vector<int>& buffers = pending_->fusion->members[pending_->next_member].buffers;
+  // The first time, the call is made as well. That shows up a program that writes in between in a
+  // way that no watch sees.
+  const bool is_proven = pending_->forecast->is_proven;
+  if (!is_proven) frame.execute({});
+  bool agrees = true;
   for (int index = 0; const Buffer& buffer : plan.optimized.buffers) {
-    if (buffer.home == Buffer::Home::storage && buffer.escapes)
-      frame.give(index, std::move(pending_->memory[buffers[index]]));
+    if (buffer.home == Buffer::Home::storage && buffer.escapes) {
+      Memory early = std::move(pending_->memory[buffers[index]]);
+      if (is_proven) {
+        frame.give(index, std::move(early));
+      } else if (std::memcmp(early.storage.data(), frame.memory(index).storage.data(),
+                             buffer.bytes) != 0) {
+        agrees = false;
+      }
+    }
     ++index;
   }
-  ++calls_served_;
-  if (++pending_->next_member == pending_->fusion->members.size()) drop_pending(true);
+  calls_served_ += is_proven ? 1 : 0;
+  if (!agrees) pending_->forecast->fusion = nullptr;
+  if (!agrees || ++pending_->next_member == pending_->fusion->members.size()) drop_pending(agrees);
 }
 
 void WorkAhead::drop_pending(bool came_true) {

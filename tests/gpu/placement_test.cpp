@@ -1,0 +1,25 @@
+#include <unistd.h>
+
+#include "support/child.h"
+#include "support/job.h"
+
+namespace {
+
+using namespace support;
+
+TEST(ARankOfSrun, TakesItsOnlyGpuIfThatIsItsOwn) {
+  const TempDir root;
+  const auto task = [&](int rank, const std::string& binding) {
+    return Child("run_job", Job{.root = root.path()}.arguments(),
+                 {fmt::format("SLURM_PROCID={}", rank), fmt::format("SLURM_LOCALID={}", rank),
+                  fmt::format("SLURM_JOB_ID={}", getpid()), "SLURM_STEP_NUM_TASKS=2",
+                  "SLURM_STEP_NUM_NODES=1", "PRETEND_GPUS=1", "SLURM_GPUS_PER_TASK=" + binding});
+  };
+  EXPECT_THAT(task(1, "").wait().err, Mentions("2 processes on this machine need a GPU each"));
+  Child first = task(0, "1");
+  const Ended second = task(1, "1").wait();
+  ASSERT_EQ(second.exit_code, 0) << second.err;
+  EXPECT_THAT(first.wait().out, testing::StartsWith("step "));
+}
+
+}  // namespace
