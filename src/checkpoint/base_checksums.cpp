@@ -37,7 +37,7 @@ uint32_t crc_of_floats(const torch::Tensor& values) {
 
 uint32_t crc_of_values(const torch::Tensor& values) {
   if (!values.is_floating_point())
-    return crc32c::Crc32c(static_cast<const uint8_t*>(values.const_data_ptr()), values.nbytes());
+    return crc32c::Extend(0, static_cast<const uint8_t*>(values.const_data_ptr()), values.nbytes());
   switch (values.element_size()) {
     case 1:
       return crc_of_floats<uint8_t>(values);
