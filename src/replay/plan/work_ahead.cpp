@@ -109,8 +109,8 @@ void WorkAhead::begin(Forecast& forecast, const CallSite& site, Frame& frame) {
 
 void WorkAhead::hand_over(const CallPlan& plan, Frame& frame) {
   const std::vector<int>& buffers = pending_->fusion->members[pending_->next_member].buffers;
-  // The first time, the call is made as well. That shows up a program that writes in between in a
-  // way that no watch sees.
+  // The first time, the call is made as well. That shows up a write in between that no watch
+  // sees, if it changes the result in this step.
   const bool is_proven = pending_->forecast->is_proven;
   if (!is_proven) frame.execute({});
   bool agrees = true;
