@@ -114,7 +114,7 @@ bool is_on_one_machine(const Launcher& launcher, int world_size, const std::stri
   const auto nodes =
       job_nodes && !launcher.is_srun() ? job_nodes : number_in("SLURM_STEP_NUM_NODES");
   if (nodes) return nodes == 1;
-  return host == "localhost" || host == "127.0.0.1";
+  return host == "localhost" || host == loopback_address;
 }
 
 void find_meeting_point(const Launcher& launcher, Placement& place) {

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "distributed/sockets.h"
+
 namespace fulgur::detail {
 
 /// This process's place in a job, and where the ranks meet.
@@ -11,7 +13,7 @@ struct Placement {
   int rank = 0;
   int world_size = 1;
   int local_rank = 0;
-  std::string host = "127.0.0.1";
+  std::string host = loopback_address;
   uint16_t port = 0;
   bool on_one_machine = true;
   bool store_is_hosted = false;  ///< By the launcher; otherwise rank 0 hosts it.

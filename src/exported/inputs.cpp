@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/tensors.h"
 #include "core/text.h"
+#include "exported/failed_guard.h"
 
 namespace fulgur::detail::exported {
 
@@ -242,11 +243,11 @@ class SizeChecker {
           sizes.push_back(state({&input, i}));
       }
     }
-    fail(
+    throw FailedGuard(fmt::format(
         "ExportedModule: {}, but the graph was traced on the condition {}. Export with an example "
         "like this input; if the model does not branch on that condition, load it with "
         "{{.check_guards = false}}",
-        join_names(sizes), guard.text);
+        join_names(sizes), guard.text));
   }
 
   const Signature& signature_;

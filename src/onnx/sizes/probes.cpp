@@ -9,6 +9,7 @@
 
 #include "core/fail.h"
 #include "core/random.h"
+#include "exported/failed_guard.h"
 #include "onnx/operators/converters.h"
 #include "onnx/sizes/alignment.h"
 
@@ -123,7 +124,7 @@ std::optional<int64_t> Prober::cost_at(const Sizes& sizes) {
       throw;
     } catch (const std::exception& error) {
       const std::string_view text = error.what();
-      if (text.find("check_guards") != std::string_view::npos) failed_guards_[sizes] = text;
+      if (dynamic_cast<const exported::FailedGuard*>(&error)) failed_guards_[sizes] = text;
       if (failure_.empty()) {
         failure_ = fmt::format("at {}: {}", describe_sizes(axes_, sizes, example_),
                                text.substr(0, text.find('\n')));
