@@ -101,6 +101,30 @@ TEST_F(Watch, KeepsARunsNameInANarrowWindow) {
   EXPECT_EQ(dashboard.exit_status(), 0);
 }
 
+TEST_F(Watch, TakesARunAfterAFlagWithoutAValue) {
+  fs::create_directory("run");
+  write_file("run/metrics.csv", "step,loss\n0,1\n1,100\n");
+  EXPECT_THAT(tool("watch --once run").out, Mentions("loss by step ─"));
+  EXPECT_THAT(tool("watch --log run").out, Mentions("loss by step, log scale"));
+}
+
+TEST_F(Watch, LabelsRunsByOuterHyperparametersFirstAndMarksWhatItCuts) {
+  for (int version = 0; version < 2; ++version) {
+    fs::create_directories(run(version));
+    write_file(run(version) / "metrics.csv", "step,loss\n0,1\n1,2\n");
+    write_file(run(version) / "hparams.yaml",
+               fmt::format("encoder: {{a: {0}, b: {0}, c: {0}, d: {0}}}\nlr: 0.0{0}\n"
+                           "note: {0}bcdefghijklmnopqrstuvwxyz\nwidth: 12{0}\n",
+                           version + 1));
+  }
+  EXPECT_THAT(tool("plot").out, Mentions("version_1 (lr=0.02, note=2bcdefghijklmnopqrstuvwx..., "
+                                         "width=122, encoder/a=2, ...)\n"));
+  Dashboard dashboard(34, 12);
+  ASSERT_TRUE(dashboard.comes_to_show("version_1 (lr=0.…"));
+  dashboard.press("q");
+  EXPECT_EQ(dashboard.exit_status(), 0);
+}
+
 TEST_F(Watch, ShowsAFitFromItsFolderAlone) {
   const support::Messages messages;
   support::Model model;

@@ -277,9 +277,6 @@ Json describe_file(const std::filesystem::path& path, const std::string& key) {
 void inspect_checkpoint(const Words& arguments) {
   bool as_json = false;
   std::string key;
-  Setting json = Setting::of({"json", as_json, "Print one JSON object"});
-  json.kind = Setting::Kind::action;
-  json.get = {};
   const auto paths = read_arguments(
       arguments,
       {.usage = "fulgur inspect CHECKPOINT [FLAG...]",
@@ -287,7 +284,8 @@ void inspect_checkpoint(const Words& arguments) {
            "Checks every byte of a checkpoint, and shows what it holds. It also lists the tensors "
            "of\nsafetensors and torch.save files. A run's folder "
            "stands for its best checkpoint;\nbest and last for those of the newest run here."},
-      {json, Setting::of({"key", key, "The entry to list, in a file of torch.save"})});
+      {switch_flag({"json", as_json, "Print one JSON object"}),
+       Setting::of({"key", key, "The entry to list, in a file of torch.save"})});
   if (!paths) return;
   if (paths->size() != 1)
     fail_usage("inspect needs one checkpoint: a file, a run's folder, best or last");

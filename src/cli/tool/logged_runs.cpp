@@ -167,6 +167,9 @@ Words differing_hyperparameters(const std::vector<LoggedRun>& runs) {
   for (const auto& [name, values] : seen) {
     if (values.first.size() > 1 || values.second < runs.size()) names.push_back(name);
   }
+  // Nested ones can be many, such as an encoder's statistics, and a label has room for few.
+  std::ranges::stable_sort(names, {},
+                           [](const std::string& name) { return std::ranges::count(name, '/'); });
   return names;
 }
 
@@ -178,9 +181,11 @@ Words labels_of(const std::vector<LoggedRun>& runs) {
     for (const std::string& name : differing) {
       const auto found = run.hyperparameters.find(name);
       if (found == run.hyperparameters.end()) continue;
-      values.push_back(values.size() < most_labelled_hyperparameters
-                           ? fmt::format("{}={}", name, valid_utf8(found->second, 24))
-                           : "...");
+      const std::string shown = valid_utf8(found->second, 24);
+      values.push_back(
+          values.size() < most_labelled_hyperparameters
+              ? fmt::format("{}={}{}", name, shown, shown == found->second ? "" : "...")
+              : "...");
       if (values.size() > most_labelled_hyperparameters) break;
     }
     labels.push_back(values.empty() ? run.name

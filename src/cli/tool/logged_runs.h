@@ -28,7 +28,7 @@ std::vector<LoggedRun> find_runs(const std::filesystem::path& place);
 /// any is an error.
 std::vector<LoggedRun> read_runs(const Words& places, const std::string& x);
 
-/// The names of the hyperparameters in which the runs differ.
+/// The names of the hyperparameters in which the runs differ, the least nested first.
 Words differing_hyperparameters(const std::vector<LoggedRun>& runs);
 /// Each run's name, followed by its values of those.
 Words labels_of(const std::vector<LoggedRun>& runs);

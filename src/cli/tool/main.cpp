@@ -31,6 +31,13 @@ Setting repeated_flag(const Flag& flag, std::string placeholder) {
   return setting;
 }
 
+Setting switch_flag(const Flag& flag) {
+  Setting setting = Setting::of(flag);
+  setting.kind = Setting::Kind::action;
+  setting.get = {};
+  return setting;
+}
+
 namespace {
 
 void run_tool(const Words& arguments) {

@@ -20,4 +20,7 @@ std::optional<Words> read_arguments(const Words& arguments, const HelpPage& page
 /// A list flag that is given once for each word, so that other arguments can follow it.
 Setting repeated_flag(const Flag& flag, std::string placeholder);
 
+/// A bool flag that never takes the next word as its value, so that a path can follow it.
+Setting switch_flag(const Flag& flag);
+
 }  // namespace fulgur::detail

@@ -21,10 +21,10 @@ void watch_runs(const Words& arguments) {
        .description =
            "Shows the progress and the curves of runs while they train. It only reads "
            "their folders.\nRUN is as for fulgur plot; runs that begin later appear too."},
-      {Setting::of({"log", options.log, "Start with a logarithmic vertical axis"}),
+      {switch_flag({"log", options.log, "Start with a logarithmic vertical axis"}),
        repeated_flag({"metric", options.metrics, "Show only these, such as loss,lr or 'val_*'"},
                      "NAME"),
-       Setting::of({"once", once, "Print one frame, and exit"}),
+       switch_flag({"once", once, "Print one frame, and exit"}),
        Setting::of({"smoothing",
                     options.smoothing,
                     "Smoothing factor for the training curves",

@@ -69,6 +69,17 @@ ui::Decorator style_of_state(const std::string& state) {
   return ui::nothing;
 }
 
+/// Marks the cut, since "width=128" would otherwise read as "width=12".
+std::string cut_to_width(const std::string& text, int columns) {
+  if (ui::string_width(text) <= columns) return text;
+  std::string kept;
+  for (const std::string& glyph : ui::Utf8ToGlyphs(text)) {
+    if (ui::string_width(kept + glyph) >= columns) break;
+    kept += glyph;
+  }
+  return kept + "…";
+}
+
 /// The end of a path tells runs apart better than its start. A run's name always stays, since every
 /// name has a version_0.
 std::string fit_label(const std::string& label, int columns) {
@@ -80,7 +91,7 @@ std::string fit_label(const std::string& label, int columns) {
       break;
     shown.erase(0, path.find('/') + 1);
   }
-  return shown;
+  return cut_to_width(shown, columns);
 }
 
 ui::Element run_line(const std::string& label, const std::optional<RunStatus>& status,
@@ -113,8 +124,7 @@ std::pair<size_t, size_t> add_run_list(ScreenRows& rows, const WatchedRuns& watc
   const int room = std::max(size.dimx - (is_narrow ? 17 : 36), 4);
   int label_columns = 0;
   for (size_t i = first; i < first + count; ++i)
-    label_columns =
-        std::max(label_columns, std::min(ui::string_width(fit_label(labels[i], room)), room));
+    label_columns = std::max(label_columns, ui::string_width(fit_label(labels[i], room)));
   for (size_t i = first; i < first + count; ++i) {
     const ui::Element mark = labels.size() == 1
                                  ? ui::text(" ")
