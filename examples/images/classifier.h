@@ -10,7 +10,9 @@ namespace nn = torch::nn;
 class Classifier final : public fulgur::Module {
  public:
   Classifier(const Recipe& recipe, double lr) : lr_(lr) {
-    save_hyperparameters(recipe.to_state());
+    fulgur::State hparams = recipe.to_state();
+    hparams.set("lr", lr);
+    save_hyperparameters(hparams);
     add_stage(3, 16, nn::MaxPool2d(2));
     add_stage(16, 32, nn::MaxPool2d(2));
     add_stage(32, 64, nn::MaxPool2d(2));

@@ -37,7 +37,7 @@ fulgur::State start(const Flags& flags, uint64_t seed, Data& data) {
   const bool whole = target.kind() == fulgur::ColumnKind::number &&
                      target.values().frac().abs().nansum().item<double>() == 0;
   if (whole && flags.task == "auto")
-    say("Whole numbers could be either; --task {} changes that",
+    say("The target is whole numbers, which could be classes or amounts; pass --task {} to switch",
         classify ? "regression" : "classification");
 
   fulgur::State encoder;

@@ -44,6 +44,7 @@ TEST(ImagesExample, LearnsAFolderRepeatablyAndNamesNewImages) {
   EXPECT_THAT(trained.out, testing::ContainsRegex("\"val_accuracy\": ?1"));
   EXPECT_THAT(trained.err, testing::Not(testing::ContainsRegex("[Ww]arning")));
   EXPECT_EQ(run(fit).out, trained.out);
+  EXPECT_THAT(read_file(temp.path() / "fulgur_logs/version_0/hparams.yaml"), Mentions("lr: 0.002"));
 
   const Ended validated = run({"validate"});
   EXPECT_THAT(validated.err, Mentions("30 images of 3 classes, 6 of them for validation"));
