@@ -45,6 +45,7 @@ requirements:
     - liblzma-devel
     # fulgur::cli
     - cli11
+    - ftxui >=6
     - yaml-cpp
     # fulgur::mlflow
     - libcurl
