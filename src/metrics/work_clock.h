@@ -38,6 +38,8 @@ class WorkClock {
   void finish_batch(int64_t samples);
   /// Changes only in finish_batch, so that every hook and the progress bar see the same numbers.
   const Throughput& reading() const;
+  /// Never waits for a GPU, and so may lack units that were counted there.
+  const Throughput& reading_on_host() const { return reading_; }
   int64_t batches() const { return reading_.batches(); }
 
   void start_profile(torch::Device device) { profile_ = std::make_unique<Profile>(device); }

@@ -132,7 +132,7 @@ void StatusFile::write(const Context& context) {
     const auto left = context.time_left();
     if (left && state_ == "running") status["seconds_left"] = left->count();
   }
-  if (const Throughput speed = context.throughput(); speed.batches() > 0)
+  if (const Throughput& speed = run.clock.reading_on_host(); speed.batches() > 0)
     status["samples_per_second"] = speed.samples_per_second() * context.world_size();
 
   // Not synced, and never an error: training must neither wait nor end for the sake of a display.
