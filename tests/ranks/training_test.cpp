@@ -160,6 +160,25 @@ TEST(Ranks, KeepTheRateThatTheyHaveSetWhileJoiningAnotherOptimizersStep) {
   EXPECT_EQ(last_rate, 0.04);
 }
 
+TEST(Ranks, WithoutABatchGetASecondOptimizersOptionsAfterLbfgs) {
+  const auto adjust = [](Model& model) {
+    model.configure = [&](Optimizers& all) {
+      all.add<torch::optim::LBFGS>(model.first->parameters(),
+                                   torch::optim::LBFGSOptions(0.1).max_iter(3));
+      all.add<torch::optim::Adam>(model.second->parameters(), 0.02);
+    };
+    model.training = [&](const Batch& batch, Step& step) {
+      if (step.optimizer_idx() == 1) {
+        static_cast<torch::optim::AdamOptions&>(step.optimizer(1).param_groups()[0].options())
+            .weight_decay(static_cast<double>(step.global_step()));
+      }
+      return model.loss(batch);
+    };
+  };
+  expect_one_processs_result(
+      {.samples = 13, .trainer = {.precision = Precision::float64}, .adjust = adjust});
+}
+
 TEST(Ranks, CatchUpOnWhatTheStepDidWhileTheyHadNoBatch) {
   expect_one_processs_result({.samples = 13, .adjust = [](Model& model) {
                                 model.training = [&](const Batch& batch, Step& step) {
