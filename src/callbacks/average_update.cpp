@@ -31,27 +31,27 @@ void AverageUpdate::add(const torch::Tensor& average, const torch::Tensor& weigh
                      weight.numel() < most_joined_elements &&
                      weight.is_non_overlapping_and_dense() && same_layout(average, weight);
   if (!joins) return move(average, weight);
-  if (!weights_.empty() &&
-      (elements_ >= most_joined_elements || weights_.front().dtype() != weight.dtype() ||
-       weights_.front().device() != weight.device())) {
-    flush();
+  Joined& held = held_[weight.scalar_type()];
+  if (held.elements >= most_joined_elements ||
+      (!held.weights.empty() && held.weights.front().device() != weight.device())) {
+    move(std::exchange(held, {}));
   }
-  averages_.push_back(in_memory_order(average));
-  weights_.push_back(in_memory_order(weight));
-  elements_ += weight.numel();
+  held.averages.push_back(in_memory_order(average));
+  held.weights.push_back(in_memory_order(weight));
+  held.elements += weight.numel();
+}
+
+void AverageUpdate::move(const Joined& joined) const {
+  const torch::Tensor all = at::cat(joined.averages);
+  move(all, at::cat(joined.weights));
+  std::vector<int64_t> sizes;
+  sizes.reserve(joined.averages.size());
+  for (const torch::Tensor& average : joined.averages) sizes.push_back(average.numel());
+  at::_foreach_copy_(joined.averages, all.split_with_sizes(sizes));
 }
 
 void AverageUpdate::flush() {
-  if (weights_.empty()) return;
-  const torch::Tensor joined = at::cat(averages_);
-  move(joined, at::cat(weights_));
-  std::vector<int64_t> sizes;
-  sizes.reserve(averages_.size());
-  for (const torch::Tensor& average : averages_) sizes.push_back(average.numel());
-  at::_foreach_copy_(averages_, joined.split_with_sizes(sizes));
-  averages_.clear();
-  weights_.clear();
-  elements_ = 0;
+  for (const auto& [type, joined] : std::exchange(held_, {})) move(joined);
 }
 
 }  // namespace fulgur::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -19,13 +20,19 @@ class AverageUpdate {
   void flush();
 
  private:
+  /// Weights of one type that are held back.
+  struct Joined {
+    std::vector<torch::Tensor> averages;
+    std::vector<torch::Tensor> weights;
+    int64_t elements = 0;
+  };
+
   void move(torch::Tensor average, const torch::Tensor& weight) const;
+  void move(const Joined& joined) const;
 
   double share_ = 0;
   torch::Tensor device_share_;
-  std::vector<torch::Tensor> averages_;
-  std::vector<torch::Tensor> weights_;
-  int64_t elements_ = 0;
+  std::map<at::ScalarType, Joined> held_;
 };
 
 }  // namespace fulgur::detail

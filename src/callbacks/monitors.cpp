@@ -10,6 +10,7 @@
 
 #include "core/fail.h"
 #include "core/tensor_id.h"
+#include "core/tensor_lists.h"
 #include "core/text.h"
 #include "fulgur/hooks/module.h"
 
@@ -25,13 +26,10 @@ void log_throughput(Context& context, const std::string& prefix) {
     context.log(prefix + unit + "_per_second", speed.per_second(unit));
 }
 
-/// In at least float32, and on a GPU in one launch.
+/// In at least float32, and on a GPU in one launch for each type.
 std::vector<torch::Tensor> norm_of_each(const std::vector<torch::Tensor>& tensors, double order) {
-  if (std::ranges::all_of(tensors, [](const torch::Tensor& tensor) {
-        return tensor.is_cuda() && tensor.element_size() >= 4;
-      })) {
-    return at::_foreach_norm(tensors, order);
-  }
+  if (std::ranges::all_of(tensors, &torch::Tensor::is_cuda))
+    return detail::norms_in_lists(tensors, order, torch::kFloat);
   std::vector<torch::Tensor> norms;
   norms.reserve(tensors.size());
   for (const torch::Tensor& tensor : tensors) {

@@ -102,6 +102,10 @@ bool identical(const torch::Tensor& a, const torch::Tensor& b) {
          std::memcmp(first.const_data_ptr(), second.const_data_ptr(), first.nbytes()) == 0;
 }
 
+torch::Tensor as_real(const torch::Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
+}
+
 torch::Tensor packed(const torch::Tensor& tensor) {
   return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
 }

@@ -22,6 +22,9 @@ bool same_layout(const torch::Tensor& a, const torch::Tensor& b);
 /// whichever order they are stored.
 bool identical(const torch::Tensor& a, const torch::Tensor& b);
 
+/// A view of a complex tensor as pairs of real numbers; any other as it is.
+torch::Tensor as_real(const torch::Tensor& tensor);
+
 /// A strided tensor's values in the CPU's memory, in order and without gaps.
 torch::Tensor packed(const torch::Tensor& tensor);
 

@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "core/tensor_lists.h"
 #include "core/tensors.h"
 
 namespace fulgur::detail {
@@ -18,6 +19,21 @@ size_t padded_bytes(const torch::Tensor& tensor) {
   return (tensor.nbytes() + widest_element - 1) / widest_element * widest_element;
 }
 
+void overwrite_all(const Tensors& targets, const Tensors& values) {
+  Tensors listed_targets;
+  Tensors listed_values;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const torch::Tensor& target = targets[i];
+    if (target.is_cuda() && target.is_non_overlapping_and_dense() && !target.is_inference()) {
+      listed_targets.push_back(target);
+      listed_values.push_back(values[i]);
+    } else {
+      overwrite(target, values[i]);
+    }
+  }
+  copy_in_lists(listed_targets, listed_values);
+}
+
 void broadcast_together(ProcessGroup& group, const std::vector<torch::Tensor>& tensors,
                         size_t bytes, int from) {
   const torch::Tensor flat =
@@ -27,12 +43,11 @@ void broadcast_together(ProcessGroup& group, const std::vector<torch::Tensor>& t
     places.push_back(flat.narrow(0, offset, static_cast<int64_t>(tensor.nbytes()))
                          .view(tensor.scalar_type())
                          .view(tensor.sizes()));
-    if (group.rank() == from) places.back().copy_(tensor);
     offset += static_cast<int64_t>(padded_bytes(tensor));
   }
+  if (group.rank() == from) overwrite_all(places, tensors);
   group.broadcast(flat, from);
-  for (size_t i = 0; group.rank() != from && i < tensors.size(); ++i)
-    overwrite(tensors[i], places[i]);
+  if (group.rank() != from) overwrite_all(tensors, places);
 }
 
 }  // namespace

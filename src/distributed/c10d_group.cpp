@@ -152,8 +152,10 @@ std::function<void()> C10dGroup::track(const c10::intrusive_ptr<c10d::Work>& wor
 }
 
 std::function<void()> C10dGroup::start(Line line, const torch::Tensor& tensor,
-                                       Collective collective) {
-  std::vector sent{has_nccl() ? tensor : tensor.cpu()};
+                                       Collective collective, bool only_receives) {
+  std::vector sent{tensor};
+  if (!has_nccl() && !tensor.is_cpu())
+    sent[0] = only_receives ? at::empty_like(tensor, at::kCPU) : tensor.cpu();
   std::function<void()> wait = track(collective(backend(line, sent[0]), sent), sent[0].is_cpu());
   if (sent[0].device() == tensor.device()) return wait;
   return [wait = std::move(wait), tensor, on_host = sent[0]] {
@@ -207,13 +209,14 @@ std::function<void()> C10dGroup::start_all_to_all(const torch::Tensor& sent,
                                                   std::span<const int64_t> sent_lengths,
                                                   const torch::Tensor& received,
                                                   std::span<const int64_t> received_lengths) {
-  return start(gradients, received, [&](c10d::Backend& way, auto& target) {
+  const auto exchange = [&](c10d::Backend& way, auto& target) {
     torch::Tensor source = sent.to(target[0].device());
     std::vector from_each(received_lengths.begin(), received_lengths.end());
     std::vector to_each(sent_lengths.begin(), sent_lengths.end());
     return way.alltoall_base(target[0], source, from_each, to_each,
                              options<c10d::AllToAllOptions>());
-  });
+  };
+  return start(gradients, received, exchange, /*only_receives=*/true);
 }
 
 std::vector<std::string> C10dGroup::gather(std::string bytes, bool to_all) {

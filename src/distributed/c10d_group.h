@@ -55,7 +55,8 @@ class C10dGroup final : public ProcessGroup {
                                                                       std::vector<torch::Tensor>&)>;
 
   /// These return what waits for the result, which takes the tensor's place.
-  std::function<void()> start(Line line, const torch::Tensor& tensor, Collective collective);
+  std::function<void()> start(Line line, const torch::Tensor& tensor, Collective collective,
+                              bool only_receives = false);
   std::function<void()> start_reduce(Line line, const torch::Tensor& tensor, Combine combine);
   std::function<void()> start_copy(Line line, const torch::Tensor& tensor, int from);
   c10d::Backend& backend(Line line, const torch::Tensor& tensor);

@@ -63,7 +63,6 @@ void Step::count(std::string_view unit, const torch::Tensor& amount) {
 void Step::set_loss_weight(double weight) {
   check_loss_weight(weight);
   state_.loss_weight = weight;
-  state_.device_weight.reset();
 }
 
 void Step::set_loss_weight(const torch::Tensor& weight) {
@@ -74,8 +73,7 @@ void Step::set_loss_weight(const torch::Tensor& weight) {
   const torch::Tensor given = weight.detach().reshape({}).to(at::kDouble);
   run().metrics.visible().read_later(given, check_loss_weight);
   // Until that error comes, the batch does not count.
-  state_.device_weight = given.nan_to_num(0, 0, 0).clamp_min(0);
-  state_.loss_weight.reset();
+  state_.loss_weight.emplace(given.nan_to_num(0, 0, 0).clamp_min(0));
 }
 
 void Step::backward(const torch::Tensor& loss, BackwardOptions options) {
@@ -87,14 +85,13 @@ void Step::backward(const torch::Tensor& loss, BackwardOptions options) {
         "configure_optimizers",
         num_optimizers());
   }
-  manual.backward(info(), loss, options, state_.loss_weight.value_or(batch_size()));
+  manual.backward(info(), loss, options, state_.weight_of(info()));
 }
 
 void Step::optimizer_step(size_t optimizer_idx) { optimizer_step(optimizer_idx, nullptr); }
 
 void Step::optimizer_step(size_t optimizer_idx, const std::function<torch::Tensor()>& closure) {
-  driver(state_, "optimizer_step")
-      .optimizer_step(optimizer_idx, closure, state_.loss_weight.value_or(batch_size()));
+  driver(state_, "optimizer_step").optimizer_step(optimizer_idx, closure, state_.weight_of(info()));
 }
 
 }  // namespace fulgur

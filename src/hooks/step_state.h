@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "core/device_scalar.h"
 #include "fulgur/core/error.h"
 #include "fulgur/hooks/step.h"
 #include "optim/managed_optimizer.h"
@@ -22,21 +23,24 @@ class ManualDriver {
  public:
   virtual ~ManualDriver() = default;
   virtual void backward(const BatchInfo& batch, const torch::Tensor& loss,
-                        const BackwardOptions& options, double weight) = 0;
+                        const BackwardOptions& options, const DeviceScalar& weight) = 0;
   virtual void optimizer_step(size_t index, const ManagedOptimizer::Closure& closure,
-                              double weight) = 0;
+                              const DeviceScalar& weight) = 0;
 };
 
 /// What a Step reads from the loop and leaves for it.
 struct StepState {
   size_t optimizer_idx = 0;
   ManualDriver* manual = nullptr;
-  std::optional<double> loss_weight{};
+  std::optional<DeviceScalar> loss_weight{};  ///< It is 0 or more.
   /// All of this optimizer's parameters are frozen while another's train, so it needs no gradient.
   bool resting = false;
   /// Whether a weight on the run's device may stay there.
   bool defers_weight = false;
-  torch::Tensor device_weight{};  ///< In place of loss_weight: a double that is 0 or more.
+
+  DeviceScalar weight_of(const BatchInfo& batch) const {
+    return loss_weight.value_or(static_cast<double>(batch.size));
+  }
 };
 
 /// Thrown by a Module's default steps, so that the model checks can tell that there is none.

@@ -15,6 +15,10 @@ enum class FusedKind { none, adam, adamw, sgd };
 /// By the exact type, since a subclass may have changed step().
 FusedKind fused_kind(const torch::optim::Optimizer& optimizer);
 
+/// Whether LibTorch's fused kernels serve the tensor's type. The CPU's for SGD has been wrong in
+/// half precision.
+bool has_fused_type(const torch::Tensor& tensor);
+
 /// Steps a plain Adam, AdamW or SGD with LibTorch's fused kernels. It works on the optimizer's own
 /// state, so fused and ordinary steps can alternate.
 class FusedStep {
@@ -33,9 +37,12 @@ class FusedStep {
     void clear();
   };
 
+  /// Each steps the group's parameters of that type.
   template <class Options, class ParamState, class Kernel>
-  void step_adam(torch::optim::Optimizer& optimizer, Kernel kernel);
-  void step_sgd(torch::optim::Optimizer& optimizer);
+  void step_adam(torch::optim::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group,
+                 at::ScalarType type, Kernel kernel);
+  void step_sgd(torch::optim::Optimizer& optimizer, const torch::optim::OptimizerParamGroup& group,
+                at::ScalarType type);
   /// Parameters that have had as many steps share one, since filling it is a launch on a GPU.
   torch::Tensor step_tensor(int64_t step, torch::Device device);
 

@@ -7,8 +7,8 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <map>
 
+#include "core/tensor_lists.h"
 #include "core/tensors.h"
 #include "optim/flat_gradients.h"
 #include "optim/writable_gradient.h"
@@ -51,33 +51,48 @@ bool take_one_launch(const std::vector<torch::Tensor>& tensors) {
   });
 }
 
-void divide_on_device(const std::vector<torch::Tensor>& gradients, const torch::Tensor& divisor) {
-  std::map<at::ScalarType, std::vector<torch::Tensor>> lists;
+void divide_on_device(const Tensors& gradients, const torch::Tensor& divisor) {
+  Tensors listed;
   for (const torch::Tensor& gradient : gradients) {
     const torch::Tensor values = gradient.is_sparse() ? gradient._values() : gradient;
-    const at::ScalarType type = values.scalar_type();
-    if (values.layout() != at::kStrided || values.is_complex()) {
-      values.div_(divisor);
-    } else if (c10::isReducedFloatingType(type)) {
-      // A GPU would round a 0-dim divisor to this type, and float16 cannot hold a loss scale.
-      values.div_(values.dim() == 0 ? divisor : divisor.view(1));
+    if (values.layout() == at::kStrided) {
+      listed.push_back(as_real(values));
     } else {
-      lists[type].push_back(values);
+      values.div_(divisor);
     }
   }
-  // The kernel for lists takes only a divisor of the tensors' type.
-  for (const auto& [type, list] : lists) at::_foreach_div_(list, divisor.to(type));
+  divide_in_lists(listed, divisor);
 }
 
-void clip_lists(const std::vector<torch::Tensor>& gradients, const Clipping& clipping) {
+void clip_lists(const Tensors& gradients, const Clipping& clipping) {
   if (clipping.max_value) {
-    at::_foreach_clamp_min_(gradients, -*clipping.max_value);
-    at::_foreach_clamp_max_(gradients, *clipping.max_value);
+    for (const auto& [type, list] : by_type(gradients)) {
+      at::_foreach_clamp_min_(list, -*clipping.max_value);
+      at::_foreach_clamp_max_(list, *clipping.max_value);
+    }
   } else {
     // In the gradients' own type the norm could overflow, and they would all become zero.
-    const torch::Tensor norm = at::stack(at::_foreach_norm(gradients, 2, at::kDouble)).norm(2.0);
+    const torch::Tensor norm = at::stack(norms_in_lists(gradients, 2, at::kDouble)).norm(2.0);
     divide_on_device(gradients, ((norm + 1e-6) / *clipping.max_norm).clamp_min(1.0));
   }
+}
+
+torch::Tensor largest_magnitude(const Tensors& tensors, torch::Device device) {
+  Tensors dense;
+  for (const torch::Tensor& tensor : tensors) {
+    if (!tensor.defined()) continue;
+    const torch::Tensor values = tensor.is_sparse() ? tensor._values() : tensor;
+    if (values.numel() > 0) dense.push_back(values);
+  }
+  if (dense.empty()) return at::zeros({}, at::TensorOptions(device).dtype(at::kFloat));
+  const at::NoGradGuard no_grad;
+  return at::stack(norms_in_lists(dense, INFINITY, at::kFloat)).max().to(device);
+}
+
+Tensors gradients_of(Parameters parameters) {
+  Tensors gradients;
+  for (const torch::Tensor& parameter : parameters) gradients.push_back(parameter.grad());
+  return gradients;
 }
 
 }  // namespace
@@ -101,34 +116,30 @@ const torch::Tensor* find_non_finite_gradient(Parameters parameters) {
 
 bool is_set(const torch::Tensor& flag) { return flag.defined() && read_number(flag) != 0; }
 
+DeviceScalar largest_gradient(Parameters parameters, torch::Device device) {
+  return DeviceScalar(largest_magnitude(gradients_of(parameters), device));
+}
+
 torch::Tensor has_non_finite(const std::vector<torch::Tensor>& tensors, torch::Device device) {
-  std::vector<torch::Tensor> dense;
-  for (const torch::Tensor& tensor : tensors) {
-    if (!tensor.defined()) continue;
-    const torch::Tensor values = tensor.is_sparse() ? tensor._values() : tensor;
-    if (values.numel() > 0) dense.push_back(values);
-  }
-  if (dense.empty()) return at::zeros({}, at::TensorOptions(device).dtype(at::kBool));
-  const at::NoGradGuard no_grad;
-  return at::stack(at::_foreach_norm(dense, INFINITY)).max().lt(INFINITY).logical_not().to(device);
+  return largest_magnitude(tensors, device).lt(INFINITY).logical_not();
 }
 
 torch::Tensor has_non_finite_gradient(Parameters parameters, torch::Device device) {
-  std::vector<torch::Tensor> gradients;
-  for (const torch::Tensor& parameter : parameters) gradients.push_back(parameter.grad());
-  return has_non_finite(gradients, device);
+  return has_non_finite(gradients_of(parameters), device);
 }
 
-void divide_gradients(Parameters parameters, double divisor) {
+void divide_gradients(Parameters parameters, const DeviceScalar& divisor) {
+  if (divisor.is(1)) return;
   const at::NoGradGuard no_grad;
-  const std::vector<torch::Tensor> gradients = writable_gradients(parameters);
-  if (take_one_launch(gradients)) return at::_foreach_div_(gradients, divisor);
-  for (const torch::Tensor& gradient : gradients) gradient.div_(divisor);
-}
-
-void divide_gradients(Parameters parameters, const torch::Tensor& divisor) {
-  const at::NoGradGuard no_grad;
-  divide_on_device(writable_gradients(parameters), divisor);
+  const Tensors gradients = writable_gradients(parameters);
+  if (gradients.empty()) return;
+  if (divisor.is_on_device())
+    return divide_on_device(gradients, divisor.on(gradients.front().device()));
+  if (take_one_launch(gradients)) {
+    for (const auto& [type, list] : by_type(gradients)) at::_foreach_div_(list, divisor.on_host());
+  } else {
+    for (const torch::Tensor& gradient : gradients) gradient.div_(divisor.on_host());
+  }
 }
 
 double gradient_norm_in_float64(Parameters parameters) {
@@ -158,8 +169,7 @@ void clip_gradients(Parameters parameters, const Clipping& clipping) {
   if (take_one_launch(gradients)) return clip_lists(gradients, clipping);
   if (clipping.max_value) {
     for (const auto& gradient : gradients) {
-      (gradient.is_complex() ? at::view_as_real(gradient) : gradient)
-          .clamp_(-*clipping.max_value, *clipping.max_value);
+      as_real(gradient).clamp_(-*clipping.max_value, *clipping.max_value);
     }
     return;
   }

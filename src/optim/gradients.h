@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "core/device_scalar.h"
 #include "fulgur/core/tree.h"
 #include "fulgur/optim/optimizers.h"
 
@@ -23,12 +24,13 @@ const torch::Tensor* find_non_finite_gradient(Parameters parameters);
 /// Reads a flag from the device. An undefined one is not set.
 bool is_set(const torch::Tensor& flag);
 
+/// The largest absolute value in the gradients, or NaN. It stays on the device.
+DeviceScalar largest_gradient(Parameters parameters, torch::Device device);
 /// These two leave their answer on the device, as a flag.
 torch::Tensor has_non_finite(const std::vector<torch::Tensor>& tensors, torch::Device device);
 torch::Tensor has_non_finite_gradient(Parameters parameters, torch::Device device);
 
-void divide_gradients(Parameters parameters, double divisor);
-void divide_gradients(Parameters parameters, const torch::Tensor& divisor);
+void divide_gradients(Parameters parameters, const DeviceScalar& divisor);
 
 /// The norm of all gradients, for ones whose squares overflow their own type.
 double gradient_norm_in_float64(Parameters parameters);

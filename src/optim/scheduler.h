@@ -36,6 +36,8 @@ class Scheduler {
   /// Under manual optimization a step has any number of updates, so the two are counted apart.
   void count_update();
   void count_step();
+  /// Those before a resume included.
+  int64_t updates() const { return updates_; }
 
   /// The logged name that the schedule watches, if any, and a new value of it.
   std::string monitor() const { return schedule_ ? schedule_->monitor() : ""; }

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -37,6 +38,14 @@ int64_t least_over_ranks(ProcessGroup& group, int64_t own) {
   const torch::Tensor value = at::full(1, own, at::kLong);
   group.all_reduce(value, Combine::min);
   return value.item<int64_t>();
+}
+
+DeviceScalar complete_sum(ProcessGroup& group, const DeviceScalar& own, double on_hosts,
+                          torch::Device device) {
+  if (!std::isnan(on_hosts)) return on_hosts;
+  const torch::Tensor sum = own.on(device).clone();
+  group.all_reduce(sum, Combine::sum);
+  return DeviceScalar(sum);
 }
 
 std::vector<State> gather_states(ProcessGroup& group, const State& own, bool to_all) {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/device_scalar.h"
 #include "core/process_group.h"
 #include "fulgur/core/state.h"
 
@@ -22,6 +23,10 @@ struct LoopRequests {
 LoopRequests merge_requests(ProcessGroup& group, const LoopRequests& own);
 bool on_any_rank(ProcessGroup& group, bool own);
 int64_t least_over_ranks(ProcessGroup& group, int64_t own);
+/// `on_hosts` is the sum of each rank's on_host(). If any term was on a device, this sums them
+/// there.
+DeviceScalar complete_sum(ProcessGroup& group, const DeviceScalar& own, double on_hosts,
+                          torch::Device device);
 
 /// Every rank's state, on rank 0 or on all; elsewhere none. Opaque values arrive as nothing.
 std::vector<State> gather_states(ProcessGroup& group, const State& own, bool to_all);

@@ -21,15 +21,15 @@ class LocalStrategy final : public Strategy {
   std::optional<int64_t> longest_pass(std::optional<int64_t> own) override { return own; }
 
   torch::Tensor reduce_gradients(LocalGradients gradients, WindowStatus& status) override {
-    if (gradients.average && status.weight > 0 && status.weight != gradients.unit) {
-      divide_gradients(gradients.parameters, status.weight / gradients.unit);
-    }
+    if (gradients.average)
+      divide_gradients(gradients.parameters, ratio(status.weight, gradients.unit));
     return std::move(gradients.loss);
   }
   void synchronize(bool /*was_idle*/, const WindowStatus& /*status*/) override {}
 
-  double await_turn(std::optional<ManualCall> call, WindowStatus& /*status*/,
-                    c10::function_ref<void(size_t)> /*step*/) override {
+  DeviceScalar await_turn(const std::optional<ManualCall>& call, WindowStatus& /*status*/,
+                          const torch::Tensor& /*gate*/,
+                          c10::function_ref<void(size_t)> /*step*/) override {
     return call ? call->weight : 0;
   }
   void check_manual_closure() const override {}

@@ -1,19 +1,19 @@
 #include "parallel/reducer.h"
 
 #include <ATen/ATen.h>
-#include <ATen/ScalarOps.h>
 #include <ATen/core/grad_mode.h>
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <ranges>
 #include <tuple>
 #include <utility>
 
 #include "core/tensor_id.h"
+#include "core/tensor_lists.h"
 #include "core/tensors.h"
 #include "optim/writable_gradient.h"
+#include "parallel/collectives.h"
 #include "parallel/gradient_hooks.h"
 
 namespace fulgur::detail {
@@ -25,26 +25,8 @@ constexpr size_t bucket_bytes = size_t{8} << 20U;
 constexpr int64_t start_over_at = std::tuple_size_v<WindowStatus::Packed>;
 constexpr int64_t mask_at = start_over_at + 1;
 
-torch::Tensor as_real(const torch::Tensor& tensor) {
-  return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
-}
-
 const void* gradient_identity(const torch::Tensor& gradient) {
   return gradient.defined() ? tensor_id(gradient) : nullptr;
-}
-
-/// One launch serves only tensors of one type and layout, and LibTorch 2.10 writes wrong values to
-/// a list of several types.
-void copy_in_lists(const std::vector<torch::Tensor>& to, const std::vector<torch::Tensor>& from) {
-  using List = std::vector<torch::Tensor>;
-  std::map<std::tuple<at::ScalarType, at::ScalarType, bool>, std::pair<List, List>> kinds;
-  for (size_t i = 0; i < to.size(); ++i) {
-    auto& [targets, sources] =
-        kinds[{to[i].scalar_type(), from[i].scalar_type(), same_layout(to[i], from[i])}];
-    targets.push_back(to[i]);
-    sources.push_back(from[i]);
-  }
-  for (const auto& [kind, lists] : kinds) at::_foreach_copy_(lists.first, lists.second);
 }
 
 }  // namespace
@@ -98,33 +80,33 @@ void Reducer::make_bucket(size_t first, size_t end, bool is_last) {
   buckets_.push_back({.first = first, .end = end, .flat = flat});
 }
 
-void Reducer::overlap(std::span<const torch::Tensor> parameters, double factor,
-                      c10::function_ref<void()> backward) {
-  lay_out(parameters);
+void Reducer::overlap(const BackwardShare& share, c10::function_ref<void()> backward) {
+  lay_out(share.parameters);
   // The last bucket waits for the status in any case.
   const size_t early = buckets_.back().first;
   GradientHooks hooks;
   for (size_t i = 0; i < early; ++i) {
-    hooks.add(members_[i].parameter, [this, i, factor] { on_gradient(i, factor); });
+    hooks.add(members_[i].parameter, [this, i, &share] { on_gradient(i, share); });
     members_[i].ready = false;
   }
   backward();
 }
 
-void Reducer::on_gradient(size_t member, double factor) {
+void Reducer::on_gradient(size_t member, const BackwardShare& share) {
   members_[member].ready = true;
   while (buckets_sent_ + 1 < buckets_.size()) {
     Bucket& next = buckets_[buckets_sent_];
-    if (!std::ranges::all_of(std::span(members_).subspan(next.first, next.end - next.first),
-                             &Member::ready))
-      return;
-    fill(next, factor);
+    const std::span members = std::span(members_).subspan(next.first, next.end - next.first);
+    if (!std::ranges::all_of(members, &Member::ready)) return;
+    Tensors parameters;
+    for (const Member& one : members) parameters.push_back(one.parameter);
+    share.with_gradients_of(parameters, [&] { fill(next, share.unit); });
     next.wait = group_->start_sum(next.flat);
     ++buckets_sent_;
   }
 }
 
-void Reducer::fill(const Bucket& bucket, double factor) {
+void Reducer::fill(const Bucket& bucket, const DeviceScalar& factor) {
   const at::NoGradGuard no_grad;
   const std::span members = std::span(members_).subspan(bucket.first, bucket.end - bucket.first);
   std::vector<torch::Tensor> places;
@@ -139,13 +121,14 @@ void Reducer::fill(const Bucket& bucket, double factor) {
     gradients.push_back(as_real(gradient.to_dense().resolve_conj()));
   }
   if (!unused.empty()) at::_foreach_zero_(unused);
+  const torch::Tensor by = factor.operand_for(bucket.flat);
   // On the host it is passes over memory that count, and on a GPU launches.
   if (bucket.flat.is_cpu()) {
     for (size_t i = 0; i < places.size(); ++i)
-      at::mul_out(places[i], gradients[i].to(places[i].scalar_type()), factor);
+      at::mul_out(places[i], gradients[i].to(places[i].scalar_type()), by);
   } else if (!places.empty()) {
     copy_in_lists(places, gradients);
-    bucket.flat.mul_(factor);
+    bucket.flat.mul_(by);
   }
 }
 
@@ -158,7 +141,7 @@ bool Reducer::changed_since_sent() const {
   });
 }
 
-torch::Tensor Reducer::exchange(double factor, const WindowStatus& own) {
+torch::Tensor Reducer::exchange(const DeviceScalar& factor, const WindowStatus& own) {
   const WindowStatus::Packed status = own.pack();
   std::vector<double> extras(status.begin(), status.end());
   extras.push_back(changed_since_sent() ? 1 : 0);
@@ -174,7 +157,7 @@ torch::Tensor Reducer::exchange(double factor, const WindowStatus& own) {
   return extras_.to(at::kDouble);
 }
 
-WindowStatus Reducer::reduce(std::span<const torch::Tensor> parameters, double factor,
+WindowStatus Reducer::reduce(std::span<const torch::Tensor> parameters, const DeviceScalar& factor,
                              const WindowStatus& own, bool average) {
   lay_out(parameters);
   const at::NoGradGuard no_grad;
@@ -183,8 +166,12 @@ WindowStatus Reducer::reduce(std::span<const torch::Tensor> parameters, double f
   if (extras.const_data_ptr<double>()[start_over_at] > 0) extras = exchange(factor, own);
 
   const double* sums = extras.const_data_ptr<double>();
-  const WindowStatus all = WindowStatus::unpack({sums, start_over_at});
-  const double divisor = average && all.weight > 0 ? all.weight : 1;
+  WindowStatus all = WindowStatus::unpack({sums, start_over_at});
+  all.weight = complete_sum(*group_, own.weight, all.weight.on_host(), device_);
+  const DeviceScalar divisor = average ? all.weight.or_else(1) : 1;
+  for (const Bucket& bucket : buckets_) {
+    if (!bucket.flat.is_cpu() && !divisor.is(1)) bucket.flat.div_(divisor.operand_for(bucket.flat));
+  }
   std::vector<torch::Tensor> on_gpu;
   std::vector<torch::Tensor> places;
   for (int64_t i = 0; const Member& member : members_) {
@@ -194,17 +181,13 @@ WindowStatus Reducer::reduce(std::span<const torch::Tensor> parameters, double f
       gradient = at::empty_like(member.parameter);
     torch::Tensor target = as_real(writable_gradient(member.parameter));
     if (target.is_cpu()) {
-      // The overload for a number refuses a target of another type than the bucket.
-      at::div_out(target, member.place, at::native::wrapped_scalar_tensor(divisor));
+      at::div_out(target, member.place, divisor.operand_for(target));
     } else {
       on_gpu.push_back(std::move(target));
       places.push_back(member.place);
     }
   }
-  if (!on_gpu.empty()) {
-    at::_foreach_div_(places, divisor);
-    copy_in_lists(on_gpu, places);
-  }
+  copy_in_lists(on_gpu, places);
   return all;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/process_group.h"
-#include "parallel/window_status.h"
+#include "parallel/strategy.h"
 
 namespace fulgur::detail {
 
@@ -16,14 +16,14 @@ namespace fulgur::detail {
 class Reducer {
  public:
   /// `sends_frozen` is for gradients that may outlast a change of requires_grad.
-  Reducer(ProcessGroup& group, bool sends_frozen) : group_(&group), sends_frozen_(sends_frozen) {}
+  Reducer(ProcessGroup& group, torch::Device device, bool sends_frozen)
+      : group_(&group), device_(device), sends_frozen_(sends_frozen) {}
 
   /// Runs the window's last backward pass, and sends each bucket as soon as that has filled it.
-  void overlap(std::span<const torch::Tensor> parameters, double factor,
-               c10::function_ref<void()> backward);
+  void overlap(const BackwardShare& share, c10::function_ref<void()> backward);
   /// Leaves the sum of `factor` times each rank's gradients, divided by the total weight if
   /// `average`. A parameter that no rank used keeps no gradient. The status travels along.
-  WindowStatus reduce(std::span<const torch::Tensor> parameters, double factor,
+  WindowStatus reduce(std::span<const torch::Tensor> parameters, const DeviceScalar& factor,
                       const WindowStatus& own, bool average);
 
  private:
@@ -44,13 +44,14 @@ class Reducer {
 
   void lay_out(std::span<const torch::Tensor> parameters);
   void make_bucket(size_t first, size_t end, bool is_last);
-  void on_gradient(size_t member, double factor);
-  void fill(const Bucket& bucket, double factor);
+  void on_gradient(size_t member, const BackwardShare& share);
+  void fill(const Bucket& bucket, const DeviceScalar& factor);
   bool changed_since_sent() const;
   /// Sends the rest, waits for all, and returns the summed extras.
-  torch::Tensor exchange(double factor, const WindowStatus& own);
+  torch::Tensor exchange(const DeviceScalar& factor, const WindowStatus& own);
 
   ProcessGroup* group_;
+  torch::Device device_;
   bool sends_frozen_;
   std::vector<Member> members_;
   std::vector<Bucket> buckets_;

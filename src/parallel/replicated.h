@@ -30,8 +30,8 @@ class ReplicatedStrategy : public Strategy {
   /// and optimizer options, so all follow the first rank that was not.
   void synchronize(bool was_idle, const WindowStatus& status) override;
 
-  double await_turn(std::optional<ManualCall> call, WindowStatus& status,
-                    c10::function_ref<void(size_t)> step) override;
+  DeviceScalar await_turn(const std::optional<ManualCall>& call, WindowStatus& status,
+                          const torch::Tensor& gate, c10::function_ref<void(size_t)> step) override;
   void check_manual_closure() const override;
   void check_same_weights(int64_t global_step) override;
 

@@ -11,25 +11,27 @@
 #include "core/fail.h"
 #include "core/scoped_value.h"
 #include "core/tensors.h"
+#include "parallel/collectives.h"
 #include "parallel/replicated.h"
 
 namespace fulgur::detail {
 
 Reducer& ReplicatedStrategy::reducer(size_t optimizer_idx) {
-  return reducers_.try_emplace(optimizer_idx, group_, /*sends_frozen=*/model_.manual_optimization)
+  return reducers_
+      .try_emplace(optimizer_idx, group_, model_.device,
+                   /*sends_frozen=*/model_.manual_optimization)
       .first->second;
 }
 
 void ReplicatedStrategy::backward(const BackwardShare& share, c10::function_ref<void()> pass) {
   if (!share.closes_window) return pass();
-  reducer(share.optimizer_idx).overlap(share.parameters, share.unit, pass);
+  reducer(share.optimizer_idx).overlap(share, pass);
 }
 
 WindowStatus ReplicatedStrategy::exchange(const LocalGradients& gradients,
                                           const WindowStatus& own) {
-  const WindowStatus all =
-      reducer(gradients.optimizer_idx)
-          .reduce(gradients.parameters, gradients.unit, own, gradients.average);
+  WindowStatus all = reducer(gradients.optimizer_idx)
+                         .reduce(gradients.parameters, gradients.unit, own, gradients.average);
   // Stale options would leave an idle rank with another optimizer state.
   if (some_missed_hooks(all)) broadcast_options(own.idle);
   return all;
@@ -41,7 +43,7 @@ torch::Tensor ReplicatedStrategy::reduce_gradients(LocalGradients gradients, Win
   const bool reads_loss =
       gradients.loss.defined() &&
       (!model_.defers_reads || dynamic_cast<torch::optim::LBFGS*>(&optimizer.optimizer()));
-  status.weighted_loss = reads_loss ? gradients.unit * read_number(gradients.loss) : 0;
+  status.weighted_loss = reads_loss ? gradients.unit.read() * read_number(gradients.loss) : 0;
   // From the second loss on, the status is already the job's; for a loss that is evaluated again,
   // it is empty.
   if (!model_.manual_optimization && gradients.optimizer_idx == 0 &&
@@ -49,13 +51,16 @@ torch::Tensor ReplicatedStrategy::reduce_gradients(LocalGradients gradients, Win
     is_idle_ = status.idle;
   status.idle = is_idle_;
   status = exchange(gradients, status);
-  if (status.weight == 0) return {};
-  return at::scalar_tensor(status.weighted_loss / (gradients.average ? status.weight : 1),
+  if (status.weight.is(0)) return {};
+  // No loss has been read where weights stay on the device.
+  const bool divides = gradients.average && !status.weight.is_on_device();
+  return at::scalar_tensor(status.weighted_loss / (divides ? status.weight.on_host() : 1),
                            at::kDouble);
 }
 
-double ReplicatedStrategy::await_turn(std::optional<ManualCall> call, WindowStatus& status,
-                                      c10::function_ref<void(size_t)> step) {
+DeviceScalar ReplicatedStrategy::await_turn(const std::optional<ManualCall>& call,
+                                            WindowStatus& status, const torch::Tensor& gate,
+                                            c10::function_ref<void(size_t)> step) {
   // Each rank votes for its call, and the lowest number wins. A rank that has skipped calls is
   // ahead of the others and must wait, so the ranks that had the last turn go first; and among
   // them, backward passes go before steps.
@@ -72,7 +77,7 @@ double ReplicatedStrategy::await_turn(std::optional<ManualCall> call, WindowStat
     double* weights = counts + (2 * calls);
     if (call) {
       counts[own + (had_last_turn_ ? 0 : calls)] = 1;
-      weights[own] = call->weight;
+      weights[own] = call->weight.on_host();
     }
     std::ranges::copy(about_data, weights + calls);
     group_.all_reduce(votes, Combine::sum);
@@ -89,6 +94,9 @@ double ReplicatedStrategy::await_turn(std::optional<ManualCall> call, WindowStat
     }
     const size_t turn = static_cast<size_t>(winner - counts) % calls;
     had_last_turn_ = turn == own;
+    DeviceScalar total = complete_sum(group_, call && had_last_turn_ ? call->weight : 0,
+                                      weights[turn], model_.device);
+    if (gate.defined() && turn < optimizers) group_.all_reduce(gate, Combine::max);
     if (had_last_turn_) {
       if (steps_joined_.erase(turn) > 0 && !std::exchange(warned_of_order_, true)) {
         warn(
@@ -97,7 +105,7 @@ double ReplicatedStrategy::await_turn(std::optional<ManualCall> call, WindowStat
             "for a batch that must not count",
             turn - optimizers);
       }
-      return weights[turn];
+      return total;
     }
     if (turn >= optimizers) {
       steps_joined_.insert(turn);

@@ -3,6 +3,7 @@
 #include <c10/util/FunctionRef.h>
 #include <torch/nn/module.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,7 +21,7 @@ class CheckpointFile;
 struct LocalGradients {
   size_t optimizer_idx = 0;  ///< The first of them.
   Parameters parameters{};
-  double unit = 1;      ///< Times this, they are the weighted sum over this rank's batches.
+  DeviceScalar unit = 1;  ///< Times this, they are the weighted sum over this rank's batches.
   bool average = true;  ///< Whether the sum is to be divided by the total weight, if there is any.
   torch::Tensor loss{};
 };
@@ -29,15 +30,23 @@ struct LocalGradients {
 struct BackwardShare {
   size_t optimizer_idx = 0;
   Parameters parameters{};  ///< None under manual optimization.
-  double unit = 1;          ///< As in LocalGradients.
+  DeviceScalar unit = 1;    ///< As in LocalGradients.
   bool closes_window = false;
+  torch::Tensor counts{};  ///< A flag on the device, without which the pass adds only zeros.
+  /// Set if the gradients are unfinished while the pass runs, as when they carry the loss scale.
+  std::function<void(Parameters, c10::function_ref<void()>)> finish_early{};
+
+  /// During the pass, runs `use` while these parameters hold their true gradients so far.
+  void with_gradients_of(Parameters some, c10::function_ref<void()> use) const {
+    finish_early ? finish_early(some, use) : use();
+  }
 };
 
 /// A call of Step::backward or Step::optimizer_step.
 struct ManualCall {
   size_t optimizer_idx = 0;
   bool is_step = false;
-  double weight = 1;
+  DeviceScalar weight = 1;
 };
 
 /// How the ranks of a job share the training of one model. The step and the loop make the same
@@ -92,9 +101,12 @@ class Strategy {
 
   /// Under manual optimization the ranks' calls may differ, as one can skip its batch or have none.
   /// This joins the others' optimizer steps, by `step`, until it is the turn of `call`, and returns
-  /// the total weight behind that. With no call it waits for all to finish. It updates `status`.
-  virtual double await_turn(std::optional<ManualCall> call, WindowStatus& status,
-                            c10::function_ref<void(size_t optimizer_idx)> step) = 0;
+  /// the total weight behind that. With no call it waits for all to finish. It updates `status`,
+  /// and before a backward pass shuts the guard's `gate`, if there is one, where any rank's is
+  /// shut.
+  virtual DeviceScalar await_turn(const std::optional<ManualCall>& call, WindowStatus& status,
+                                  const torch::Tensor& gate,
+                                  c10::function_ref<void(size_t optimizer_idx)> step) = 0;
   /// Throws if Step::optimizer_step cannot take a closure.
   virtual void check_manual_closure() const = 0;
   /// Throws if the weights differ between the ranks, as after a step that bypassed Fulgur.

@@ -3,12 +3,14 @@
 #include <array>
 #include <span>
 
+#include "core/device_scalar.h"
+
 namespace fulgur::detail {
 
 /// What a rank knows when its accumulation window closes. The strategy turns it into what holds for
 /// the job: the numbers are summed, and a flag is set if it is on any rank.
 struct WindowStatus {
-  double weight = 0;  ///< Of the batches behind the gradients.
+  DeviceScalar weight = 0;  ///< Of the batches behind the gradients.
   double weighted_loss = 0;
   bool overflowed = false;  ///< In a backward pass with a scaled loss.
   bool dropped = false;     ///< By the non-finite guard.
@@ -23,9 +25,10 @@ struct WindowStatus {
 
   Packed pack() const {
     const auto count = [](bool flag) { return flag ? 1.0 : 0.0; };
-    return {weight,           weighted_loss,   count(overflowed), count(dropped),
+    return {weight.on_host(), weighted_loss,   count(overflowed), count(dropped),
             count(had_batch), count(has_more), count(idle)};
   }
+  /// The weight needs complete_sum.
   static WindowStatus unpack(std::span<const double> sums) {
     return {.weight = sums[0],
             .weighted_loss = sums[1],

@@ -25,7 +25,7 @@ void CoordinatedStrategy::take_turn(double unit, c10::function_ref<void()> passe
 }
 
 void CoordinatedStrategy::backward(const BackwardShare& share, c10::function_ref<void()> pass) {
-  batch_norm_ ? batch_norm_->backward(share.unit, pass) : pass();
+  batch_norm_ ? batch_norm_->backward(share.unit, share.counts, pass) : pass();
 }
 
 WindowStatus CoordinatedStrategy::exchange(const LocalGradients& gradients,

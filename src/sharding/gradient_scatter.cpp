@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -38,7 +39,11 @@ void GradientScatter::during(const BackwardShare& share, c10::function_ref<void(
       const size_t bucket = partition_.place_of(parameter).bucket;
       ++awaited[bucket];
       hooks.add(parameter, [&, bucket] {
-        if (--awaited[bucket] == 0) send(share, bucket, members.at(bucket));
+        if (--awaited[bucket] != 0) return;
+        std::vector<torch::Tensor> filled;
+        for (const size_t i : members.at(bucket))
+          filled.push_back(partition_.buckets()[bucket].members()[i].parameter);
+        share.with_gradients_of(filled, [&] { send(share, bucket, members.at(bucket)); });
       });
     }
     pass();
@@ -77,11 +82,31 @@ void GradientScatter::send(const BackwardShare& share, size_t bucket_idx,
   }
   if (!absent.empty()) at::_foreach_zero_(absent);
   outgoing_ = bucket.pack(std::exchange(flats, {}));
+  outgoing_unit_ = share.unit;
   coordinator_.ask({.kind = RankRequest::Kind::reduce,
                     .subject = static_cast<int64_t>(share.optimizer_idx),
                     // Backward reaches the last buckets first.
                     .detail = -static_cast<int64_t>(bucket_idx)},
-                   share.unit);
+                   share.unit.on_host());
+}
+
+std::function<torch::Tensor()> GradientScatter::share_units(const Coordinator::Askers& askers,
+                                                            torch::Device device) {
+  const auto is_on_device = [](const std::optional<double>& unit) {
+    return unit && std::isnan(*unit);
+  };
+  if (std::ranges::none_of(askers, is_on_device)) return [] { return torch::Tensor(); };
+  const auto count = [](auto some) {
+    return std::ranges::count_if(some, &std::optional<double>::has_value);
+  };
+  const torch::Tensor units =
+      at::zeros(count(std::span(askers)), at::TensorOptions(device).dtype(at::kDouble));
+  if (const int own = coordinator_.rank(); askers[own])
+    units[count(std::span(askers).first(own))].copy_(outgoing_unit_.on(device));
+  return [units, wait = coordinator_.ranks().start_sum(units)] {
+    wait();
+    return units;
+  };
 }
 
 void GradientScatter::serve(const RankRequest& request, const Coordinator::Askers& askers) {
@@ -104,12 +129,17 @@ void GradientScatter::serve(const RankRequest& request, const Coordinator::Asker
       as_bytes(askers[own] ? std::exchange(outgoing_, {}) : at::empty(0, bucket.options()));
   const torch::Tensor received =
       at::empty({std::ssize(units), bucket.share_length(own)}, bucket.options());
+  const auto units_from_devices = share_units(askers, received.device());
   // Not a reduce-scatter, which would need equal shares, and leaves the order of the sum open.
-  arrival_ = [sent, received, units, sum = sum_for(request.subject, bucket_idx),
+  arrival_ = [sent, received, units, units_from_devices, sum = sum_for(request.subject, bucket_idx),
               wait = coordinator_.ranks().start_all_to_all(
                   sent, to_each, as_bytes(received.flatten()), from_each)] {
+    const torch::Tensor on_device = units_from_devices();
     wait();
-    for (int64_t i = 0; const double unit : units) sum.add_(received[i++], unit);
+    for (int64_t i = 0; i < std::ssize(units); ++i) {
+      on_device.defined() ? sum.addcmul_(received[i].to(sum.scalar_type()), on_device[i])
+                          : sum.add_(received[i], units[i]);
+    }
   };
 }
 

@@ -43,6 +43,9 @@ class GradientScatter {
   Members members_among(Parameters parameters) const;
   void send(const BackwardShare& share, size_t bucket_idx, std::span<const size_t> members);
   void serve(const RankRequest& request, const Coordinator::Askers& askers);
+  /// Starts to exchange the askers' units if any is on a device. Returns what waits for them.
+  std::function<torch::Tensor()> share_units(const Coordinator::Askers& askers,
+                                             torch::Device device);
   torch::Tensor& sum_for(size_t optimizer_idx, size_t bucket_idx);
   void finish_arrival();
 
@@ -51,6 +54,7 @@ class GradientScatter {
   const Gatherer& gatherer_;
   std::map<size_t, Window> windows_;
   torch::Tensor outgoing_;
+  DeviceScalar outgoing_unit_ = 1;
   /// One bucket travels while the backward pass goes on.
   std::function<void()> arrival_;
 };

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/tensor_id.h"
+#include "core/tensor_lists.h"
 #include "core/tensors.h"
 #include "optim/flat_gradients.h"
 #include "optim/gradients.h"
@@ -46,8 +47,10 @@ torch::Tensor mark_non_finite(const std::vector<torch::Tensor>& slices, torch::D
   }
   std::vector<torch::Tensor> present;
   std::ranges::copy_if(slices, std::back_inserter(present), has_values);
-  if (!present.empty()) present = at::_foreach_norm(present, INFINITY);
-  std::vector<torch::Tensor> norms(slices.size(), at::zeros({}, device));
+  present = norms_in_lists(present, INFINITY, at::kFloat);
+  const at::ScalarType type = present.empty() ? at::kFloat : present.front().scalar_type();
+  std::vector<torch::Tensor> norms(slices.size(),
+                                   at::zeros({}, at::TensorOptions(device).dtype(type)));
   for (size_t i = 0, next = 0; i < slices.size(); ++i) {
     if (has_values(slices[i])) norms[i] = present[next++].to(device);
   }
@@ -59,13 +62,7 @@ torch::Tensor squared_norm_of(Parameters parameters, const std::vector<torch::Te
   const auto options = at::TensorOptions(device).dtype(at::kDouble);
   if (gradients.empty()) return at::zeros({}, options);
   // In the gradients' own type the norm could overflow, which only the host can see and redo.
-  if (!device.is_cpu()) {
-    std::vector<torch::Tensor> reals = gradients;
-    for (torch::Tensor& one : reals) {
-      if (one.is_complex()) one = at::view_as_real(one.resolve_conj());
-    }
-    return at::stack(at::_foreach_norm(reals, 2, at::kDouble)).square().sum();
-  }
+  if (!device.is_cpu()) return at::stack(norms_in_lists(gradients, 2, at::kDouble)).square().sum();
   const auto flat = flat_gradients(parameters);
   torch::Tensor squared =
       flat ? at::scalar_tensor(kernels::squared_gradient_norm(*flat), options)
@@ -99,7 +96,9 @@ WindowStatus ShardedStrategy::exchange(const LocalGradients& gradients, const Wi
   const torch::Tensor totals = at::tensor(numbers, at::kDouble);
   reduced_.drop(index, [&] { coordinator().all_reduce(totals, Combine::sum); });
   const std::span sums(totals.const_data_ptr<double>(), numbers.size());
-  const WindowStatus all = WindowStatus::unpack(sums.last(status.size()));
+  WindowStatus all = WindowStatus::unpack(sums.last(status.size()));
+  all.weight =
+      complete_sum(coordinator().ranks(), own.weight, all.weight.on_host(), model().device);
   // An idle rank updates its slices too, so it must first catch up on what hooks have done.
   if (some_missed_hooks(all)) CoordinatedStrategy::synchronize(own.idle, all);
 
@@ -108,8 +107,9 @@ WindowStatus ShardedStrategy::exchange(const LocalGradients& gradients, const Wi
     if (sums[i] > 0) used.insert(tensor_id(gradients.parameters[i]));
   }
   const at::NoGradGuard no_grad;
+  const DeviceScalar divisor = gradients.average ? all.weight.or_else(1) : 1;
   for (const auto& [bucket, sum] : scatter_.close_window(index)) {
-    if (gradients.average && all.weight > 0) sum.div_(all.weight);
+    if (!divisor.is(1)) sum.div_(divisor.operand_for(sum));
     reduced_.add(index, bucket, sum.to(partition_.buckets()[bucket].options()),
                  [&](const torch::Tensor& one) { return used.contains(tensor_id(one)); });
   }
@@ -157,7 +157,7 @@ void ShardedStrategy::clip(Parameters parameters, const Clipping& clipping) {
     const torch::Tensor squared = squared_norm_of(parameters, present, model().device);
     coordinator().ranks().all_reduce(squared, Combine::sum);
     const torch::Tensor factor = (*clipping.max_norm / (squared.sqrt() + 1e-6)).clamp_max(1.0);
-    if (!factor.is_cpu()) return divide_gradients(parameters, factor.reciprocal());
+    if (!factor.is_cpu()) return divide_gradients(parameters, DeviceScalar(factor.reciprocal()));
     if (!present.empty() && read_number(factor) != 1) at::_foreach_mul_(present, factor);
   });
 }

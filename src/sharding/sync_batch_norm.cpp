@@ -53,11 +53,13 @@ struct SyncBatchNorm::Sum : torch::autograd::Function<Sum> {
                                                  torch::autograd::variable_list gradients) {
     if (!current_sync) return {gradients[0], {}, {}};
     // Each rank's gradients are in a unit of its own, such as the size of its batch.
-    const double unit = current_sync->unit_;
+    const torch::Tensor unit = current_sync->unit_.or_else(1).operand_for(gradients[0]);
+    torch::Tensor own = gradients[0] * unit;
+    // The loss of a batch without weight may be NaN.
+    if (current_sync->counts_.defined()) own = at::where(current_sync->counts_, own, 0);
     // Backward reaches the last sums first.
     const int64_t subject = -context->saved_data["number"].toInt();
-    return {
-        apply(gradients[0] * unit, RankRequest::Kind::statistics_gradient, subject) / unit, {}, {}};
+    return {apply(own, RankRequest::Kind::statistics_gradient, subject) / unit, {}, {}};
   }
 };
 
@@ -78,14 +80,16 @@ SyncBatchNorm::~SyncBatchNorm() { current_sync = outer_; }
 void SyncBatchNorm::take_turn(double unit, c10::function_ref<void()> passes) {
   {
     const replay::WatcherScope watching(*this);
-    backward(unit, passes);
+    backward(unit, /*counts=*/{}, passes);
   }
   // A rank that skipped its batch must not join the others' layers with its next one.
   coordinator_.ask({.kind = RankRequest::Kind::end_of_turn});
 }
 
-void SyncBatchNorm::backward(double unit, c10::function_ref<void()> pass) {
+void SyncBatchNorm::backward(const DeviceScalar& unit, const torch::Tensor& counts,
+                             c10::function_ref<void()> pass) {
   const ScopedValue in_unit(unit_, unit);
+  const ScopedValue masked(counts_, counts);
   pass();
 }
 

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/device_scalar.h"
 #include "replay/record/interception.h"
 #include "sharding/coordinator.h"
 
@@ -21,9 +22,10 @@ class SyncBatchNorm final : private replay::Watcher {
   SyncBatchNorm& operator=(const SyncBatchNorm&) = delete;
   ~SyncBatchNorm() override;
 
-  /// As in Strategy.
+  /// As in Strategy and BackwardShare.
   void take_turn(double unit, c10::function_ref<void()> passes);
-  void backward(double unit, c10::function_ref<void()> pass);
+  void backward(const DeviceScalar& unit, const torch::Tensor& counts,
+                c10::function_ref<void()> pass);
 
  private:
   struct Sum;
@@ -58,7 +60,8 @@ class SyncBatchNorm final : private replay::Watcher {
   std::map<int64_t, Coordinator::Askers> callers_;
   int64_t sums_served_ = 0;
   torch::Tensor outgoing_;
-  double unit_ = 1;
+  DeviceScalar unit_ = 1;
+  torch::Tensor counts_;
   bool is_in_instance_norm_ = false;
   bool warned_ = false;
 };

@@ -4,39 +4,13 @@
 
 #include <string>
 
-#include "core/tensors.h"
-
 namespace fulgur::detail {
 
-double GradientAccumulator::add_batch(double weight) {
-  if (total_weight_ == 0) first_weight_ = weight;
-  total_weight_ += weight;
-  return averages_ ? weight / first_weight_ : 1;
-}
-
-void GradientAccumulator::move_weights_to(torch::Device device) {
-  device_first_ = at::full({}, first_weight_, at::TensorOptions(device).dtype(at::kDouble));
-  device_total_ = at::full_like(device_first_, total_weight_);
-}
-
-torch::Tensor GradientAccumulator::add_batch(const torch::Tensor& weight) {
-  if (!weighs_on_device() && total_weight_ == 0) {
-    device_first_ = device_total_ = weight;
-  } else {
-    if (!weighs_on_device()) move_weights_to(weight.device());
-    device_first_ = at::where(device_total_ == 0, weight, device_first_);
-    device_total_ = device_total_ + weight;
-  }
-  return averages_ ? (weight / device_first_).nan_to_num(0) : torch::Tensor();
-}
-
-torch::Tensor GradientAccumulator::normalize_on_device(Parameters parameters) {
-  const torch::Tensor first = std::exchange(device_first_, {});
-  const torch::Tensor total = std::exchange(device_total_, {});
-  if (averages_ && !total.is_same(first))
-    divide_gradients(parameters, (total / first).nan_to_num(1));
-  first_weight_ = total_weight_ = 1;
-  return total == 0;
+DeviceScalar GradientAccumulator::add_batch(const DeviceScalar& weight) {
+  if (weight.is_on_device() && !first_weight_.is(0)) move_weights_to(weight.device());
+  first_weight_ = first_weight_.or_else(weight);
+  total_weight_ = total_weight_ + weight;
+  return averages_ ? ratio(weight, first_weight_) : 1;
 }
 
 void GradientAccumulator::keep_loss(torch::Tensor loss, bool closes_window) {
@@ -63,13 +37,10 @@ State GradientAccumulator::save(Parameters parameters) const {
     const torch::Tensor& gradient = i < set_aside_.size() ? set_aside_[i] : parameters[i].grad();
     if (gradient.defined()) gradients.set(std::to_string(i), gradient);
   }
-  State saved{
-      {"first_weight", first_weight_}, {"total_weight", total_weight_}, {"gradients", gradients}};
-  if (weighs_on_device()) {
-    saved.set("first_weight", read_number(device_first_));
-    saved.set("total_weight", read_number(device_total_));
-    saved.set("on_device", true);
-  }
+  State saved{{"first_weight", first_weight_.read()},
+              {"total_weight", total_weight_.read()},
+              {"gradients", gradients}};
+  if (total_weight_.is_on_device()) saved.set("on_device", true);
   if (loss_.defined()) saved.set("loss", loss_);
   return saved;
 }
@@ -79,16 +50,22 @@ void GradientAccumulator::absorb(const State& saved, Parameters parameters,
   const bool on_device = device && saved.contains("on_device");
   if (!saved.contains("loss") || (!on_device && saved.get<double>("total_weight") == 0)) return;
   const auto first_weight = saved.get<double>("first_weight");
-  if (total_weight_ == 0) first_weight_ = first_weight;
-  total_weight_ += saved.get<double>("total_weight");
+  first_weight_ = first_weight_.or_else(first_weight);
+  total_weight_ = total_weight_ + saved.get<double>("total_weight");
   loss_ = saved.get<torch::Tensor>("loss");
-  // Only a lone rank keeps them there, so there is no other saved window to add.
-  if (on_device) move_weights_to(*device);
   add_gradients(saved.get<State>("gradients"), first_weight, parameters);
+  // Back to where they were, since a GPU rounds differently with a number from the host.
+  if (on_device) move_weights_to(*device);
+}
+
+void GradientAccumulator::move_weights_to(torch::Device device) {
+  first_weight_ = DeviceScalar(first_weight_.on(device));
+  total_weight_ = DeviceScalar(total_weight_.on(device));
 }
 
 void GradientAccumulator::add_gradients(const State& gradients, double unit,
                                         Parameters parameters) const {
+  const double factor = averages_ ? ratio(unit, first_weight_).read() : 1;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!gradients.contains(std::to_string(i))) continue;
     const torch::Tensor& parameter = parameters[i];
@@ -97,7 +74,7 @@ void GradientAccumulator::add_gradients(const State& gradients, double unit,
     if (gradient.sizes() != parameter.sizes()) continue;
     gradient = gradient.is_sparse() ? gradient.to(parameter.device(), parameter.scalar_type())
                                     : at::empty_like(parameter).copy_(gradient);
-    if (averages_ && !weighs_on_device()) gradient = gradient * (unit / first_weight_);
+    gradient = gradient * factor;
     parameter.mutable_grad() = parameter.grad().defined() ? parameter.grad() + gradient : gradient;
   }
 }

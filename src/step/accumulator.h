@@ -19,13 +19,7 @@ class GradientAccumulator {
   /// True if the window was not open yet.
   bool open() { return !std::exchange(opened_, true); }
   /// Counts a batch, and returns the factor for its backward pass.
-  double add_batch(double weight);
-  /// The same for a weight on the device. All further batches of the window must come this way.
-  torch::Tensor add_batch(const torch::Tensor& weight);
-  bool weighs_on_device() const { return device_total_.defined(); }
-  /// Then, before close(): divides the gradients, so that the window is like a lone batch of weight
-  /// 1. Returns a flag for whether the weights were all 0.
-  torch::Tensor normalize_on_device(Parameters parameters);
+  DeviceScalar add_batch(const DeviceScalar& weight);
   /// Only the latest loss is kept.
   void keep_loss(torch::Tensor loss, bool closes_window);
   /// Sets the gradients aside while other optimizers, which may share the parameters, have their
@@ -43,19 +37,18 @@ class GradientAccumulator {
   void add_gradients(const State& gradients, double unit, Parameters parameters) const;
 
   bool averages() const { return averages_; }
-  double total_weight() const { return total_weight_; }
+  const DeviceScalar& total_weight() const { return total_weight_; }
   /// What the gradients must be multiplied by to give the weighted sum over the batches.
-  double unit() const { return averages_ ? first_weight_ : 1; }
+  DeviceScalar unit() const { return averages_ ? first_weight_ : 1; }
 
  private:
+  /// Both are in one place, so that a checkpoint can say which.
   void move_weights_to(torch::Device device);
 
   bool averages_;
   bool opened_ = false;
-  double first_weight_ = 0;
-  double total_weight_ = 0;
-  torch::Tensor device_first_;  ///< These two take the place of those above.
-  torch::Tensor device_total_;
+  DeviceScalar first_weight_ = 0;  ///< The first that is not 0.
+  DeviceScalar total_weight_ = 0;
   torch::Tensor loss_;
   std::vector<torch::Tensor> set_aside_;
 };

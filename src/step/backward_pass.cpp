@@ -12,17 +12,15 @@ BackwardPass::BackwardPass(const torch::Tensor& loss, std::optional<Parameters> 
   }
 }
 
-void BackwardPass::run(double scale, const torch::Tensor& device_scale) const {
+void BackwardPass::run(const DeviceScalar& scale) const {
   torch::Tensor gradient;
-  if (device_scale.defined()) {
-    gradient = (scale == 1 ? device_scale : device_scale.to(at::kDouble) * scale)
-                   .to(loss_.device(), loss_.scalar_type())
-                   .view(loss_.sizes());
-  } else if (scale != 1) {
+  if (scale.is_on_device()) {
+    gradient = scale.on(loss_.device()).to(loss_.scalar_type()).view(loss_.sizes());
+  } else if (!scale.is(1)) {
     // A scale beyond float16 must overflow as a gradient does, but a fill may check its range.
     const bool is_half = loss_.scalar_type() == at::kHalf;
-    gradient = is_half ? at::full_like(loss_, scale, at::kFloat).to(at::kHalf)
-                       : at::full_like(loss_, scale);
+    gradient = is_half ? at::full_like(loss_, scale.on_host(), at::kFloat).to(at::kHalf)
+                       : at::full_like(loss_, scale.on_host());
   }
   loss_.backward(gradient, retain_graph_, /*create_graph=*/false,
                  restricted_ ? std::optional<at::TensorList>(inputs_) : std::nullopt);

@@ -17,8 +17,8 @@ class BackwardPass {
   const torch::Tensor& loss() const { return loss_; }
   /// Whether `only` has no trainable parameter, so that the pass cannot run.
   bool all_frozen() const { return restricted_ && inputs_.empty(); }
-  /// The loss is multiplied by both scales.
-  void run(double scale = 1, const torch::Tensor& device_scale = {}) const;
+  /// As if the loss were multiplied by `scale`.
+  void run(const DeviceScalar& scale = 1) const;
 
  private:
   const torch::Tensor& loss_;

@@ -3,6 +3,7 @@
 #include "core/tensors.h"
 #include "step/autocast.h"
 #include "step/executor.h"
+#include "step/forward.h"
 #include "step/type_errors.h"
 
 namespace fulgur::detail {
@@ -28,11 +29,7 @@ Output evaluation_step(Run& run, const BatchInfo& batch) {
   StepState state{.defers_weight = run.compute.defers_reads && run.mode != RunMode::trial};
   Step step(run, batch, state);
   const Output output = evaluation_forward(run, batch.batch, step);
-  if (state.device_weight.defined()) {
-    run.metrics.visible().weigh_later(state.device_weight);
-  } else {
-    run.metrics.visible().weigh(state.loss_weight.value_or(batch.size));
-  }
+  weigh_logged(run, state.weight_of(batch));
   return detached(output);
 }
 

@@ -97,7 +97,10 @@ bool FiniteGuard::accepts(Parameters parameters) {
   return !dropped_;
 }
 
-void FiniteGuard::note_skipped_batch(const torch::Tensor& flag) {
+void FiniteGuard::note_weight(const DeviceScalar& weight) {
+  has_skipped_batch_ = has_skipped_batch_ || weight.is(0);
+  if (!weight.is_on_device()) return;
+  const torch::Tensor flag = weight.counts().logical_not();
   skipped_on_device_ = skipped_on_device_.defined() ? skipped_on_device_ | flag : flag;
 }
 

@@ -40,10 +40,8 @@ class FiniteGuard {
   /// Any loss passes if the flag `counts` is defined and not set.
   bool accepts(const torch::Tensor& loss, const torch::Tensor& counts = {});
   bool accepts(Parameters parameters);
-  /// A batch ended without a backward pass, perhaps because the step saw a NaN itself.
-  void note_skipped_batch() { has_skipped_batch_ = true; }
-  /// The same, if a flag on the device is set.
-  void note_skipped_batch(const torch::Tensor& flag);
+  /// Of a batch's backward passes. At 0 it was skipped, perhaps because the step saw a NaN itself.
+  void note_weight(const DeviceScalar& weight);
   /// Undoes what a dropped window did to the module and to the epoch's sums.
   void end_window();
   /// Undoes what an open window did to the module, when an error on another rank ends the run.

@@ -9,13 +9,9 @@
 
 namespace fulgur::detail {
 
-namespace {
-
 bool is_loss(const torch::Tensor& tensor) {
   return tensor.defined() && tensor.numel() == 1 && tensor.requires_grad();
 }
-
-}  // namespace
 
 torch::Tensor loss_in(const Output& output) {
   if (output.kind() == Tree::Kind::tensor) return output.tensor();
@@ -36,6 +32,12 @@ void check_loss(std::string_view source, const torch::Tensor& loss) {
       source);
 }
 
+void weigh_logged(Run& run, const DeviceScalar& weight) {
+  MetricStore& store = run.metrics.visible();
+  weight.is_on_device() ? store.weigh_later(weight.on(weight.device()))
+                        : store.weigh(weight.on_host());
+}
+
 ForwardResult training_forward(Run& run, const BatchInfo& batch, StepState state) {
   const WorkClock::Scope stepping(run.clock, Phase::step);
   const Autocast mixed(run.compute, true);
@@ -47,20 +49,16 @@ ForwardResult training_forward(Run& run, const BatchInfo& batch, StepState state
   const std::string lossless =
       automatic && !loss.defined() && !output.empty() ? output.to_string() : "";
   output = run.module.training_step_end(std::move(output), step);
-  double weight = state.loss_weight.value_or(batch.size);
-  torch::Tensor& on_device = state.device_weight;
-  on_device.defined() ? run.metrics.visible().weigh_later(on_device)
-                      : run.metrics.visible().weigh(weight);
+  DeviceScalar weight = state.weight_of(batch);
+  weigh_logged(run, weight);
 
   if (automatic) {
     if (torch::Tensor later = loss_in(output); is_loss(later)) loss = std::move(later);
-    if (on_device.defined()) weight = 1;
     if (state.resting && loss.defined() && !loss.requires_grad())
       return {.output = detached(output), .loss = {}, .weight = weight};
     // Only the weight can tell whether a loss without a gradient is a fault.
-    if (on_device.defined() && loss.defined() && !is_loss(loss))
-      weight = read_number(std::exchange(on_device, {}));
-    if (loss.defined() && weight > 0) check_loss("training_step", loss);
+    if (loss.defined() && !is_loss(loss)) weight = weight.read();
+    if (loss.defined() && !weight.is(0)) check_loss("training_step", loss);
     if (!loss.defined() && !lossless.empty()) {
       fail(
           "training_step: no loss in {}; return the loss tensor, a dict with a \"loss\" entry, or "
@@ -68,10 +66,7 @@ ForwardResult training_forward(Run& run, const BatchInfo& batch, StepState state
           lossless);
     }
   }
-  return {.output = detached(output),
-          .loss = std::move(loss),
-          .weight = weight,
-          .device_weight = on_device};
+  return {.output = detached(output), .loss = std::move(loss), .weight = weight};
 }
 
 }  // namespace fulgur::detail

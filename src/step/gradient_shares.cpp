@@ -12,13 +12,16 @@ namespace fulgur::detail {
 
 namespace {
 
-/// Optimizers may share a parameter, so `done` has those that were scaled already.
-void scale_once(Parameters parameters, double factor, std::unordered_set<const void*>& done) {
-  if (factor == 1) return;
+/// Optimizers may share a parameter, so `done` has those that were divided already.
+void divide_once(Parameters parameters, const DeviceScalar& divisor,
+                 std::unordered_set<const void*>& done) {
+  if (divisor.is(1)) return;
+  std::vector<torch::Tensor> rest;
   for (const torch::Tensor& parameter : parameters) {
-    if (parameter.grad().defined() && done.insert(tensor_id(parameter)).second)
-      writable_gradient(parameter).detach().mul_(factor);
+    if (has_gradient(parameter) && done.insert(tensor_id(parameter)).second)
+      rest.push_back(parameter);
   }
+  divide_gradients(rest, divisor);
 }
 
 }  // namespace
@@ -33,29 +36,27 @@ void GradientShares::begin_batch(double share) {
   std::unordered_set<const void*> done;
   for (OptimizerSet& set : sets_) {
     const Parameters parameters = set.parameters();
-    scale_once(parameters, 1 / share, done);
+    divide_once(parameters, share, done);
     const auto first = std::ranges::find_if(parameters, has_gradient);
     if (first != parameters.end())
       entries_[set.first()] = {.share = share, .carried = first->grad()};
   }
 }
 
-double GradientShares::settle(size_t index, double share) {
+DeviceScalar GradientShares::settle(size_t index, const DeviceScalar& share) {
   Entry& entry = entries_[index];
   const torch::Tensor carried = std::exchange(entry.carried, {});
   const auto holds_it = [&](const torch::Tensor& one) { return one.grad().is_same(carried); };
-  if (carried.defined() && std::ranges::none_of(parameters_of(index), holds_it))
-    entry.share.reset();
-  if (!entry.share) entry.share = share;
-  return *entry.share;
+  if (carried.defined() && std::ranges::none_of(parameters_of(index), holds_it)) entry.share = 0;
+  return entry.share = entry.share.or_else(share);
 }
 
-double GradientShares::backward_scale(size_t index, double share) {
-  return entries_.empty() ? share : share / settle(index, share);
+DeviceScalar GradientShares::backward_scale(size_t index, const DeviceScalar& share) {
+  return entries_.empty() ? share : ratio(share, settle(index, share));
 }
 
-double GradientShares::take(size_t index, std::optional<double> share) {
-  const double factor = settle(index, share.value_or(batch_share_));
+DeviceScalar GradientShares::take(size_t index, const std::optional<DeviceScalar>& share) {
+  DeviceScalar factor = settle(index, share.value_or(batch_share_));
   entries_[index] = {};
   return factor;
 }
@@ -63,12 +64,12 @@ double GradientShares::take(size_t index, std::optional<double> share) {
 void GradientShares::end_batch() {
   std::unordered_set<const void*> done;
   for (OptimizerSet& set : sets_)
-    scale_once(set.parameters(), take(set.first(), std::nullopt), done);
+    divide_once(set.parameters(), ratio(1, take(set.first(), std::nullopt)), done);
   batch_share_ = 1;
 }
 
 void GradientShares::note_norm(size_t index) {
-  if (!entries_.empty() && entries_[index].share.value_or(1) < 1)
+  if (!entries_.empty() && entries_[index].share.or_else(1).read() < 1)
     entries_[index].norm = gradient_norm_in_float64(parameters_of(index));
 }
 

@@ -22,10 +22,10 @@ class GradientShares {
   /// Takes this rank's share of the batch's samples.
   void begin_batch(double share);
   /// The factor for a backward pass whose loss has this share.
-  double backward_scale(size_t index, double share);
+  DeviceScalar backward_scale(size_t index, const DeviceScalar& share);
   /// The factor for the gradients of an optimizer that steps now. A rank that only joins the
   /// others' step has no `share` in it.
-  double take(size_t index, std::optional<double> share);
+  DeviceScalar take(size_t index, const std::optional<DeviceScalar>& share);
   void end_batch();
 
   /// Remembers the gradients' norm, if they are only a part of the whole.
@@ -35,13 +35,13 @@ class GradientShares {
 
  private:
   struct Entry {
-    std::optional<double> share{};  ///< Open until a call has named the loss's weight.
-    torch::Tensor carried{};        ///< One gradient from earlier batches, to notice a zero_grad.
+    DeviceScalar share = 0;   ///< Open, and 0, until a call has named the loss's weight.
+    torch::Tensor carried{};  ///< One gradient from earlier batches, to notice a zero_grad.
     std::optional<double> norm{};
   };
 
   /// The share of the present gradients, which becomes `share` if it was open.
-  double settle(size_t index, double share);
+  DeviceScalar settle(size_t index, const DeviceScalar& share);
 
   Parameters parameters_of(size_t index) const;
 

@@ -15,66 +15,77 @@ ManualOptimization::ManualOptimization(Run& run, Optimization& optimization)
     : run_(run),
       optimization_(optimization),
       averages_(run.module.module_options().loss_reduction == LossReduction::mean),
-      shares_(optimization.sets()) {}
+      shares_(optimization.sets()),
+      unstepped_weights_(std::max<size_t>(run.optimizers.size(), 1), 0) {}
 
 double ManualOptimization::unit_of_batch(int64_t size) const {
   return averages_ ? static_cast<double>(std::max<int64_t>(size, 1)) : 1;
 }
 
 void ManualOptimization::begin_batch(int64_t size) {
-  if (averages_) shares_.begin_batch(share_of({.weight = unit_of_batch(size)}));
+  if (averages_) shares_.begin_batch(share_of({.weight = unit_of_batch(size)}).read());
 }
 
-bool ManualOptimization::device_can_refuse(const torch::Tensor& loss,
-                                           const BackwardOptions& options) const {
-  // No gate stops an optimizer's own step(), which the user may call in place of optimizer_step.
+bool ManualOptimization::device_can_mask(const torch::Tensor& loss,
+                                         const BackwardOptions& options) const {
+  // No gate stops an optimizer's own step(), which the user may call in place of optimizer_step,
+  // and no mask covers the tensors of optimizers that were not added.
   const size_t index = options.optimizer.value_or(0);
-  if (!optimization_.has_gate(index)) return false;
-  if (!optimization_.guard().drops_on_device()) return true;
-  // The other ranks must leave their pass out too, and so must optimizers that were not added.
-  return !run_.group().is_shared() &&
+  return optimization_.has_gate(index) &&
          (options.optimizer || reaches_only(loss, optimization_.set_of(index).parameters()));
 }
 
+torch::Tensor ManualOptimization::verdict_for(const torch::Tensor& loss,
+                                              const BackwardOptions& options) const {
+  FiniteGuard& guard = optimization_.guard();
+  if (!guard.drops_on_device() && optimization_.has_gate(options.optimizer.value_or(0))) return {};
+  // The gate opens again with the next batch, which may step with these gradients.
+  if (guard.drops_on_device() && device_can_mask(loss, options)) return guard.gate() == 0;
+  guard.decide_on_host();
+  return {};
+}
+
 void ManualOptimization::backward(const BatchInfo& batch, const torch::Tensor& loss,
-                                  const BackwardOptions& options, double weight) {
+                                  const BackwardOptions& options,
+                                  const DeviceScalar& given_weight) {
   const size_t index = options.optimizer.value_or(0);
   std::optional<Parameters> only;
   if (options.optimizer) only = optimization_.set_of(index, "backward").parameters();
-  had_backward_ = had_backward_ || weight > 0;
+  DeviceScalar weight = given_weight;
+  // Only the weight can tell whether a loss without a gradient is a fault.
+  if (weight.is_on_device() && !(is_loss(loss) && device_can_mask(loss, options)))
+    weight = weight.read();
+  batch_weight_ = batch_weight_ + weight;
   // The model checks may have no other batch to judge by, but the mean of nothing is no fault.
-  const bool counts = weight > 0 || (optimization_.probe() && loss.defined() && is_finite(loss));
-  if (counts) check_loss("Step::backward", loss);
+  const bool runs = !weight.is(0) || (optimization_.probe() && loss.defined() && is_finite(loss));
+  if (runs) check_loss("Step::backward", loss);
   const WorkClock::Scope in_hooks(run_.clock, Phase::hooks);
   const Autocast in_full_precision(run_.compute, false);
+  const bool is_guarded = runs && !optimization_.probe();
+  torch::Tensor counts = weight.counts();
   // Before the ranks vote, so that a bad loss on one drops the batch on all.
-  torch::Tensor is_accepted;
-  if (counts && !optimization_.probe()) {
-    FiniteGuard& guard = optimization_.guard();
-    guard.accepts(loss);
-    if (!device_can_refuse(loss, options)) {
-      guard.decide_on_host();
-    } else if (guard.drops_on_device()) {
-      // The gate opens again with the next batch, which may step with these gradients.
-      is_accepted = guard.gate() == 0;
-    }
+  if (is_guarded) optimization_.guard().accepts(loss, counts);
+  const DeviceScalar share = share_of({.optimizer_idx = index, .weight = weight});
+  if (!runs) return;
+  unstepped_weights_[index] = unstepped_weights_[index] + weight;
+  if (const torch::Tensor verdict = is_guarded ? verdict_for(loss, options) : torch::Tensor();
+      verdict.defined()) {
+    counts = counts.defined() ? counts & verdict : verdict;
   }
-  const double share = share_of({.optimizer_idx = index, .weight = weight});
-  if (!counts) return;
-  const double scale = shares_.backward_scale(index, share);
+  const DeviceScalar scale = shares_.backward_scale(index, share);
   optimization_.backward(batch, loss, index,
                          {.scale = scale,
                           .only = only,
                           .retain_graph = options.retain_graph,
-                          .unit = share / scale,
-                          .counts = is_accepted});
+                          .unit = ratio(share, scale),
+                          .counts = counts});
   // Ever more rarely, since it takes a pass over the gradients and waits for a GPU.
   if (std::has_single_bit(static_cast<uint64_t>(run_.progress.global_step + 1)))
     shares_.note_norm(index);
 }
 
 void ManualOptimization::optimizer_step(size_t index, const ManagedOptimizer::Closure& closure,
-                                        double weight) {
+                                        const DeviceScalar& weight) {
   OptimizerSet& set = optimization_.set_of(index);
   if (closure) run_.strategy->check_manual_closure();
   const torch::Tensor loss = closure ? closure() : torch::Tensor();
@@ -86,34 +97,46 @@ void ManualOptimization::optimizer_step(size_t index, const ManagedOptimizer::Cl
          loss, closure);
 }
 
-bool ManualOptimization::close_window(WindowStatus& status) {
+DeviceScalar ManualOptimization::close_window(WindowStatus& status) {
   await_turn(std::nullopt, status);
   shares_.end_batch();
   for (size_t i = 0; status.had_batch && i < run_.optimizers.size(); ++i)
     run_.optimizer(i).scheduler().count_step();
-  return std::exchange(had_backward_, false);
+  std::ranges::fill(unstepped_weights_, 0);
+  return std::exchange(batch_weight_, 0);
 }
 
-double ManualOptimization::await_turn(std::optional<ManualCall> call, WindowStatus& status) {
+DeviceScalar ManualOptimization::await_turn(const std::optional<ManualCall>& call,
+                                            WindowStatus& status) {
   FiniteGuard& guard = optimization_.guard();
   status.dropped = guard.dropped();
-  const double total =
-      run_.strategy->await_turn(call, status, [&](size_t index) { update(index, std::nullopt); });
+  DeviceScalar total = run_.strategy->await_turn(
+      call, status, guard.drops_on_device() ? guard.gate() : torch::Tensor(),
+      [&](size_t index) { update(index, std::nullopt); });
   if (status.dropped) guard.drop();
   return total;
 }
 
-double ManualOptimization::share_of(const ManualCall& call) {
+DeviceScalar ManualOptimization::share_of(ManualCall call) {
+  // With no weight behind it, every share is 1.
+  if (!averages_) call.weight = 0;
   WindowStatus unused;
-  const double total = await_turn(call, unused);
-  return averages_ && total > 0 ? call.weight / total : 1;
+  return ratio(call.weight, await_turn(call, unused));
 }
 
-void ManualOptimization::update(size_t index, std::optional<double> share,
+DeviceScalar ManualOptimization::take_weight(size_t index) {
+  const Parameters parameters = optimization_.set_of(index).parameters();
+  const DeviceScalar weight = std::exchange(unstepped_weights_[index], 0);
+  // A pass of no weight has left zeros, but there may be gradients from elsewhere too.
+  if (weight.is_on_device()) return weight + largest_gradient(parameters, run_.compute.device);
+  return std::ranges::any_of(parameters, has_gradient) ? 1 : 0;
+}
+
+void ManualOptimization::update(size_t index, const std::optional<DeviceScalar>& share,
                                 const torch::Tensor& loss,
                                 const ManagedOptimizer::Closure& closure) {
   const WorkClock::Scope optimizing(run_.clock, Phase::optimizer);
-  WindowStatus status;
+  WindowStatus status{.weight = take_weight(index)};
   optimization_.reduce_gradients(
       {.optimizer_idx = index, .unit = shares_.take(index, share), .average = false}, status);
 

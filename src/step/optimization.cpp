@@ -41,24 +41,31 @@ void Optimization::backward(const BatchInfo& batch, const torch::Tensor& loss, s
   call_hooks(&Hooks::on_before_backward);
   {
     const WorkClock::Scope stepping(run_.clock, Phase::step);
-    double scale = request.scale;
-    std::optional<Unscaling> unscaling;
-    const bool on_device = scales_on_device(optimizer_idx) || request.counts.defined();
-    if (!on_device && !sets_.empty() && set_of(optimizer_idx).loss_scale()) {
-      OptimizerSet& set = set_of(optimizer_idx);
-      scale *= set.loss_scale()->factor;
-      unscaling.emplace(loss, set.parameters(), set.loss_scale()->factor);
-    }
     BackwardShare share{.optimizer_idx = optimizer_idx,
                         .unit = request.unit,
-                        .closes_window = request.closes_window};
+                        .closes_window = request.closes_window,
+                        .counts = request.counts};
     if (run_.module.module_options().automatic_optimization)
       share.parameters = set_of(optimizer_idx).parameters();
-    run_.strategy->backward(
-        share, [&] { on_device ? run_on_device(pass, optimizer_idx, request) : pass.run(scale); });
-    if (unscaling && unscaling->overflowed()) note_overflow(optimizer_idx);
+    if (scales_on_device(optimizer_idx) || request.counts.defined()) {
+      run_on_device(pass, share, request.scale);
+    } else {
+      run_on_host(pass, share, request.scale);
+    }
   }
   call_hooks(&Hooks::on_after_backward);
+}
+
+void Optimization::run_on_host(const BackwardPass& pass, const BackwardShare& share,
+                               DeviceScalar scale) {
+  std::optional<Unscaling> unscaling;
+  if (!sets_.empty() && set_of(share.optimizer_idx).loss_scale()) {
+    OptimizerSet& set = set_of(share.optimizer_idx);
+    scale = scale * set.loss_scale()->factor;
+    unscaling.emplace(pass.loss(), set.parameters(), set.loss_scale()->factor);
+  }
+  run_.strategy->backward(share, [&] { pass.run(scale); });
+  if (unscaling && unscaling->overflowed()) note_overflow(share.optimizer_idx);
 }
 
 torch::Tensor Optimization::reduce_gradients(LocalGradients gradients, WindowStatus& status) {
@@ -69,6 +76,7 @@ torch::Tensor Optimization::reduce_gradients(LocalGradients gradients, WindowSta
   status.overflowed = record.overflowed;
   torch::Tensor loss = run_.strategy->reduce_gradients(std::move(gradients), status);
   if (status.dropped) guard_.drop();
+  record.window_counts = status.weight.counts();
   // A loss that is not finite on one rank may have left all gradients finite.
   if (guard_.gate().defined()) run_.group().all_reduce(guard_.gate(), Combine::max);
   if (scales_on_device(index)) run_.group().all_reduce(overflow_flag(index), Combine::max);

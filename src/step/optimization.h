@@ -22,14 +22,12 @@ namespace fulgur::detail {
 class Optimization {
  public:
   struct BackwardRequest {
-    double scale = 1;
+    DeviceScalar scale = 1;
     std::optional<Parameters> only{};
     bool retain_graph = false;
-    double unit = 1;  ///< As LocalGradients::unit.
+    DeviceScalar unit = 1;  ///< As LocalGradients::unit.
     bool closes_window = false;
-    /// On the device: a further scale, and a flag for whether the pass counts at all.
-    torch::Tensor device_scale{};
-    torch::Tensor counts{};
+    torch::Tensor counts{};  ///< As BackwardShare::counts.
   };
 
   Optimization(Run& run, FiniteGuard& guard, StepProbe* probe)
@@ -50,7 +48,8 @@ class Optimization {
   /// The backward pass, unless the guard refuses the loss.
   void backward(const BatchInfo& batch, const torch::Tensor& loss, size_t optimizer_idx,
                 const BackwardRequest& request);
-  /// As Strategy::reduce_gradients; if one rank has dropped the window, all do.
+  /// As Strategy::reduce_gradients; if one rank has dropped the window, all do. If the total weight
+  /// is on the device and 0, that skips the next step.
   torch::Tensor reduce_gradients(LocalGradients gradients, WindowStatus& status);
   /// Guards and clips the gradients; false if they must not be applied.
   bool prepare_gradients(size_t optimizer_idx);
@@ -72,13 +71,11 @@ class Optimization {
   /// Whether a backward pass has overflowed since the optimizer's last step.
   bool has_overflowed(size_t optimizer_idx) const;
   void note_overflow(size_t optimizer_idx);
-  /// The optimizer's next step is skipped if this flag on the device is set.
-  void note_empty_window(size_t optimizer_idx, torch::Tensor flag) {
-    records_[optimizer_idx].empty_window = std::move(flag);
-  }
-  /// Whether Fulgur has stepped the optimizer behind a gate in this call of fit.
+  /// Whether Fulgur steps the optimizer, as it has shown, and does so behind a gate. A resume does
+  /// not change the answer.
   bool has_gate(size_t optimizer_idx) const {
-    return optimizer_idx < records_.size() && records_[optimizer_idx].gate.defined();
+    return guard_.gates_steps() && optimizer_idx < records_.size() &&
+           run_.optimizer(optimizer_idx).scheduler().updates() > 0;
   }
   /// Reads what the device has decided about the steps so far.
   void settle();
@@ -94,7 +91,7 @@ class Optimization {
     std::shared_ptr<Overflows> overflows = std::make_shared<Overflows>();
     // Where the device decides:
     torch::Tensor overflow_flag;
-    torch::Tensor empty_window;
+    torch::Tensor window_counts;
     torch::Tensor gate;  ///< For the step whose gradients were prepared last.
   };
 
@@ -104,8 +101,8 @@ class Optimization {
     return guard_.gates_steps() && !sets_.empty() && run_.optimizer(optimizer_idx).loss_scale();
   }
   torch::Tensor& overflow_flag(size_t optimizer_idx);
-  void run_on_device(const BackwardPass& pass, size_t optimizer_idx,
-                     const BackwardRequest& request);
+  void run_on_host(const BackwardPass& pass, const BackwardShare& share, DeviceScalar scale);
+  void run_on_device(const BackwardPass& pass, BackwardShare share, DeviceScalar scale);
   /// In place of check_overflow and the guard's verdict on the gradients. Returns a flag for
   /// whether the step is applied, which is undefined if only an error can prevent that.
   torch::Tensor make_gate(size_t optimizer_idx);

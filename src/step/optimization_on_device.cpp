@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "step/fresh_gradients.h"
 #include "step/optimization.h"
@@ -38,32 +39,44 @@ void Optimization::note_overflow(size_t optimizer_idx) {
   }
 }
 
-void Optimization::run_on_device(const BackwardPass& pass, size_t optimizer_idx,
-                                 const BackwardRequest& request) {
-  const Parameters parameters = set_of(optimizer_idx).parameters();
-  const torch::Tensor& counts = request.counts;
-  std::optional<FreshGradients> masked;
-  if (counts.defined()) masked.emplace(parameters);
-  if (scales_on_device(optimizer_idx)) {
-    const torch::Tensor factor = set_of(optimizer_idx).loss_scale()->factor_on(run_.compute.device);
-    Unscaling unscaling(pass.loss(), parameters, factor);
-    pass.run(request.scale,
-             request.device_scale.defined() ? request.device_scale * factor : factor);
-    const torch::Tensor overflowed = unscaling.finish();
-    overflow_flag(optimizer_idx)
-        .masked_fill_(counts.defined() ? overflowed & counts : overflowed, 1);
-  } else {
-    pass.run(request.scale, request.device_scale);
+void Optimization::run_on_device(const BackwardPass& pass, BackwardShare share,
+                                 DeviceScalar scale) {
+  const size_t index = share.optimizer_idx;
+  const Parameters parameters = set_of(index).parameters();
+  const torch::Tensor& counts = share.counts;
+  // Before the strategy adds its hooks, which would pass for the user's.
+  std::optional<Unscaling> unscaling;
+  if (scales_on_device(index)) {
+    const torch::Tensor factor = set_of(index).loss_scale()->factor_on(run_.compute.device);
+    unscaling.emplace(pass.loss(), parameters, factor);
+    scale = scale * DeviceScalar(factor);
   }
-  if (masked) masked->accumulate(counts);
+  FreshGradients fresh(unscaling && !counts.defined() ? unscaling->unhooked() : parameters);
+  const auto finish = [&](Parameters some) {
+    if (unscaling) unscaling->finish(some);
+    return fresh.accumulate(some, counts);
+  };
+  share.finish_early = [&](Parameters some, c10::function_ref<void()> use) {
+    const std::vector<torch::Tensor> finished = finish(some);
+    use();
+    // A pass within this one may reach them again.
+    fresh.set_aside(finished);
+  };
+  run_.strategy->backward(share, [&] {
+    pass.run(scale);
+    finish(parameters);
+  });
+  if (!unscaling) return;
+  const torch::Tensor overflowed = unscaling->overflowed_on_device();
+  overflow_flag(index).masked_fill_(counts.defined() ? overflowed & counts : overflowed, 1);
 }
 
 torch::Tensor Optimization::make_gate(size_t optimizer_idx) {
   OptimizerSet& set = set_of(optimizer_idx);
   Record& record = records_[optimizer_idx];
   if (!set.loss_scale()) guard_.accepts(set.parameters());
-  const torch::Tensor empty = std::exchange(record.empty_window, {});
-  torch::Tensor gate = empty.defined() ? guard_.gate().masked_fill(empty, 1) : guard_.gate();
+  const torch::Tensor counts = std::exchange(record.window_counts, {});
+  torch::Tensor gate = counts.defined() ? at::where(counts, guard_.gate(), 1) : guard_.gate();
   if (set.loss_scale()) {
     LossScale& scale = *set.loss_scale();
     const torch::Tensor skipped = gate != 0;
@@ -85,7 +98,7 @@ torch::Tensor Optimization::make_gate(size_t optimizer_idx) {
         });
   }
   for (const size_t index : set.members()) records_[index].gate = gate;
-  if (!guard_.drops_on_device()) return empty.defined() ? gate == 0 : torch::Tensor();
+  if (!guard_.drops_on_device()) return counts.defined() ? gate == 0 : torch::Tensor();
   torch::Tensor is_applied = gate == 0;
   applied_on_device_ = either(applied_on_device_, is_applied);
   return is_applied;

@@ -1,6 +1,5 @@
 #include "step/training_step.h"
 
-#include <ATen/ops/full.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -80,9 +79,11 @@ void TrainingStep::run_optimizers(const BatchInfo& batch, WindowStatus* closing,
     manual_->begin_batch(batch.size);
     // The user's step asks for the backward passes and the updates itself.
     run_.strategy->take_turn(manual_->unit_of_batch(batch.size), [&] {
-      outputs[0] = training_forward(run_, batch, {.manual = &*manual_}).output;
+      outputs[0] = training_forward(run_, batch,
+                                    {.manual = &*manual_, .defers_weight = guard_.gates_steps()})
+                       .output;
     });
-    if (!manual_->close_window(*closing)) guard_.note_skipped_batch();
+    guard_.note_weight(manual_->close_window(*closing));
   }
   for (OptimizerSet& set : turns_) {
     const size_t i = set.first();
@@ -91,13 +92,18 @@ void TrainingStep::run_optimizers(const BatchInfo& batch, WindowStatus* closing,
       const bool resting = is_resting(turns_, set);
       const ToggledOptimizer toggled(turns_, set);
       ForwardResult result = training_forward(
-          run_, batch, {.optimizer_idx = i, .resting = resting, .defers_weight = defers_weights()});
-      if (result.loss.defined() && result.weight > 0) {
+          run_, batch,
+          {.optimizer_idx = i, .resting = resting, .defers_weight = guard_.gates_steps()});
+      const DeviceScalar weight = result.loss.defined() ? result.weight : 0;
+      guard_.note_weight(weight);
+      if (!weight.is(0)) {
+        const DeviceScalar scale = window.add_batch(weight);
         optimization_.backward(batch, result.loss, i,
-                               add_batch(window, result, closing != nullptr));
+                               {.scale = scale,
+                                .unit = window.unit(),
+                                .closes_window = closing != nullptr,
+                                .counts = weight.counts()});
         window.keep_loss(std::move(result.loss), closing != nullptr);
-      } else {
-        guard_.note_skipped_batch();
       }
       return std::move(result.output);
     };
@@ -111,21 +117,6 @@ void TrainingStep::run_optimizers(const BatchInfo& batch, WindowStatus* closing,
     }
   }
   if (closing) end_window();
-}
-
-Optimization::BackwardRequest TrainingStep::add_batch(GradientAccumulator& window,
-                                                      const ForwardResult& result,
-                                                      bool closes_window) {
-  torch::Tensor weight = result.device_weight;
-  if (!weight.defined() && !window.weighs_on_device()) {
-    const double scale = window.add_batch(result.weight);
-    return {.scale = scale, .unit = window.unit(), .closes_window = closes_window};
-  }
-  if (!weight.defined())
-    weight = at::full({}, result.weight, at::TensorOptions(run_.compute.device).dtype(at::kDouble));
-  const torch::Tensor counts = weight > 0;
-  guard_.note_skipped_batch(counts.logical_not());
-  return {.device_scale = window.add_batch(weight), .counts = counts};
 }
 
 void TrainingStep::update(OptimizerSet& set, WindowStatus& status,
@@ -214,8 +205,9 @@ void TrainingStep::load_window(const State& window) {
     } else {
       switch_gradients(set);
     }
-    accumulators_[i].absorb(saved, set.parameters(),
-                            defers_weights() ? std::optional(run_.compute.device) : std::nullopt);
+    accumulators_[i].absorb(
+        saved, set.parameters(),
+        guard_.gates_steps() ? std::optional(run_.compute.device) : std::nullopt);
     switch_gradients(set);
     if (saved.get<bool>("overflowed")) optimization_.note_overflow(i);
   }
@@ -239,7 +231,7 @@ void TrainingStep::load_summed_gradients(const State& sums) {
     }
     // They are the sum of all ranks' gradients, so one rank takes them.
     GradientAccumulator& window = accumulators_[set.first()];
-    if (least_over_ranks(group, window.total_weight() > 0 ? group.rank() : group.size()) !=
+    if (least_over_ranks(group, window.total_weight().read() > 0 ? group.rank() : group.size()) !=
         group.rank())
       continue;
     switch_gradients(set);
@@ -262,10 +254,6 @@ void TrainingStep::switch_gradients(OptimizerSet& set) {
 
 torch::Tensor TrainingStep::reduce_gradients(size_t index, WindowStatus& status) {
   GradientAccumulator& window = accumulators_[index];
-  if (window.weighs_on_device()) {
-    optimization_.note_empty_window(
-        index, window.normalize_on_device(optimization_.set_of(index).parameters()));
-  }
   status.weight = window.total_weight();
   LocalGradients gradients{
       .optimizer_idx = index, .unit = window.unit(), .average = window.averages()};

@@ -47,11 +47,6 @@ class TrainingStep {
 
  private:
   void run_optimizers(const BatchInfo& batch, WindowStatus* closing, std::span<Output> outputs);
-  /// Several ranks exchange their weights through the host.
-  bool defers_weights() const { return guard_.gates_steps() && !run_.group().is_shared(); }
-  /// Counts a batch into its window.
-  Optimization::BackwardRequest add_batch(GradientAccumulator& window, const ForwardResult& result,
-                                          bool closes_window);
   void end_window();
   void begin_turn(OptimizerSet& set);
   void switch_gradients(OptimizerSet& set);

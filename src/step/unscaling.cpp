@@ -5,6 +5,8 @@
 
 #include <unordered_set>
 
+#include "core/tensor_id.h"
+#include "step/fresh_gradients.h"
 #include "step/graph_nodes.h"
 
 namespace fulgur::detail {
@@ -63,6 +65,7 @@ Unscaling::Unscaling(const torch::Tensor& loss, Parameters parameters, Factor fa
     if (is_on_device && accumulator && !has_gradient_hooks(parameter, *accumulator) &&
         of_unhooked.insert(accumulator).second) {
       unhooked_.push_back(parameter);
+      unhooked_ids_.insert(tensor_id(parameter));
     }
   }
   for (torch::autograd::Node* node : graph_nodes(roots_)) {
@@ -73,22 +76,30 @@ Unscaling::Unscaling(const torch::Tensor& loss, Parameters parameters, Factor fa
       unscale_for_hooks(*node);
     }
   }
-  if (is_on_device) fresh_.emplace(unhooked_);
 }
 
-torch::Tensor Unscaling::finish() {
+void Unscaling::finish(Parameters parameters) {
   const auto& factor = std::get<torch::Tensor>(factor_);
-  fresh_->divide(factor);
-  flags_.push_back(has_non_finite_gradient(unhooked_, factor.device()));
-  fresh_->accumulate();
+  std::vector<torch::Tensor> scaled;
+  for (const torch::Tensor& parameter : parameters) {
+    if (unhooked_ids_.contains(tensor_id(parameter))) scaled.push_back(parameter);
+  }
+  divide_fresh_gradients(scaled, factor);
+  add_flag(has_non_finite_gradient(scaled, factor.device()));
+}
+
+torch::Tensor Unscaling::overflowed_on_device() const {
   return flags_.size() == 1 ? flags_.front() : at::stack(flags_).any();
+}
+
+void Unscaling::add_flag(torch::Tensor flag) {
+  const std::scoped_lock lock(flags_mutex_);
+  flags_.push_back(std::move(flag));
 }
 
 void Unscaling::check(const torch::Tensor& gradient) {
   if (const auto* factor = std::get_if<torch::Tensor>(&factor_)) {
-    torch::Tensor flag = has_non_finite({gradient}, factor->device());
-    const std::scoped_lock lock(flags_mutex_);
-    flags_.push_back(std::move(flag));
+    add_flag(has_non_finite({gradient}, factor->device()));
   } else if (!is_finite(gradient)) {
     overflowed_ = true;
   }

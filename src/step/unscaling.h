@@ -6,13 +6,12 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <unordered_set>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "optim/gradients.h"
-#include "step/fresh_gradients.h"
 
 namespace fulgur::detail {
 
@@ -32,8 +31,15 @@ class Unscaling {
 
   /// As the pass made them: clamping may have hidden it since.
   bool overflowed() const { return overflowed_; }
-  /// After a pass with a factor on the device. Returns the same as a flag there.
-  torch::Tensor finish();
+
+  // The rest are for a factor on the device.
+
+  Parameters unhooked() const { return unhooked_; }
+  /// Unscales those of the parameters that are unhooked. They must hold only what the pass has
+  /// added since the last call.
+  void finish(Parameters parameters);
+  /// As overflowed(), but a flag on the device. It needs a call of finish().
+  torch::Tensor overflowed_on_device() const;
 
  private:
   using Hook = torch::autograd::FunctionPreHook;
@@ -44,15 +50,16 @@ class Unscaling {
   void unscale_leaf(torch::autograd::Node& accumulator, bool is_parameter);
   void unscale_for_hooks(torch::autograd::Node& node);
   void check(const torch::Tensor& gradient);
+  void add_flag(torch::Tensor flag);
 
   Factor factor_;
   std::vector<torch::autograd::Edge> roots_;  ///< They keep the nodes alive.
   std::vector<std::pair<HookList*, const Hook*>> added_;
   std::atomic<bool> overflowed_ = false;
   std::vector<torch::Tensor> unhooked_;
-  std::optional<FreshGradients> fresh_;
+  std::unordered_set<const void*> unhooked_ids_;
   std::mutex flags_mutex_;
-  std::vector<torch::Tensor> flags_;  ///< Of the overflows that the hooks have seen.
+  std::vector<torch::Tensor> flags_;  ///< Of overflows.
 };
 
 }  // namespace fulgur::detail

@@ -11,24 +11,38 @@ struct CountedStep {
   fulgur::TrainerOptions options{};
   bool weighs_tokens = false;
   bool is_manual = false;
+  bool mixes_types = false;  ///< The extra parameters are float16, bfloat16 and float32 in turn.
+  bool spans_buckets = false;
 };
 
 /// The kinds of step that must neither wait nor launch more for a larger model.
 inline std::vector<CountedStep> ordinary_steps() {
   using enum fulgur::Precision;
-  return {{},
-          {.options = {.gradient_clip_val = 0.1}},
-          {.options = {.gradient_clip_algorithm = fulgur::GradientClip::value,
-                       .gradient_clip_val = 0.1}},
-          {.options = {.precision = bf16_mixed}},
-          {.options = {.on_non_finite = fulgur::NonFinite::skip}},
-          {.options = {.precision = float16_mixed}},
-          {.options = {.precision = float16_mixed}, .is_manual = true},
-          {.weighs_tokens = true},
-          {.options = {.accumulate_grad_batches = 2,
-                       .gradient_clip_val = 0.1,
-                       .precision = float16_mixed},
-           .weighs_tokens = true}};
+  return {
+      {},
+      {.options = {.gradient_clip_val = 0.1}},
+      {.options = {.gradient_clip_algorithm = fulgur::GradientClip::value,
+                   .gradient_clip_val = 0.1}},
+      {.options = {.precision = bf16_mixed}},
+      {.options = {.on_non_finite = fulgur::NonFinite::skip}},
+      {.options = {.precision = float16_mixed}},
+      {.options = {.precision = float16_mixed}, .is_manual = true},
+      {.weighs_tokens = true},
+      {.options = {.accumulate_grad_batches = 2,
+                   .gradient_clip_val = 0.1,
+                   .precision = float16_mixed},
+       .weighs_tokens = true},
+      {.weighs_tokens = true, .is_manual = true},
+      {.options = {.precision = float16_mixed}, .weighs_tokens = true, .is_manual = true},
+      {.options = {.gradient_clip_algorithm = fulgur::GradientClip::value,
+                   .gradient_clip_val = 0.1},
+       .mixes_types = true},
+      {.options = {.accumulate_grad_batches = 2, .gradient_clip_val = 0.1}, .mixes_types = true},
+      {.options = {.accumulate_grad_batches = 2,
+                   .gradient_clip_val = 0.1,
+                   .precision = float16_mixed},
+       .weighs_tokens = true,
+       .mixes_types = true}};
 }
 
 /// The sixth step of a model with so many `extra` parameters and buffers. The launches of its
@@ -39,13 +53,23 @@ inline pretend_gpu::Counts count_step(const CountedStep& kind, int extra,
   using namespace fulgur;
   const Messages silenced;
   Model model({.automatic_optimization = !kind.is_manual});
-  std::vector<torch::Tensor> extras;
+  // Parameters of a submodule come last, and so are in the first bucket.
+  const auto holder = std::make_shared<torch::nn::Module>();
+  model.register_module("holder", holder);
+  const torch::Tensor large =
+      holder->register_parameter("large", torch::ones(kind.spans_buckets ? 1 << 21 : 1));
+  const std::array types{torch::kFloat, torch::kHalf, torch::kBFloat16};
+  std::map<torch::Dtype, std::vector<torch::Tensor>> extras;
   for (int i = 0; i < extra; ++i) {
-    extras.push_back(model.register_parameter(fmt::format("extra{}", i), torch::ones(3)));
+    const torch::Dtype type = types[kind.mixes_types ? i % 3 : 0];
+    extras[type].push_back(
+        holder->register_parameter(fmt::format("extra{}", i), torch::ones(3, type)));
     model.register_buffer(fmt::format("statistic{}", i), torch::ones(3));
     model.register_buffer(fmt::format("count{}", i), torch::zeros({}, torch::kLong));
   }
-  model.configure = [&](Optimizers& all) { all.add<torch::optim::Adam>(model.parameters(), 0.01); };
+  model.configure = [&](Optimizers& all) {
+    all.add<torch::optim::Adam>(model.parameters(), torch::optim::AdamOptions(0.01).eps(1e-4));
+  };
 
   pretend_gpu::Counts counts;
   const auto keep = [&](bool with_launches) {
@@ -57,7 +81,10 @@ inline pretend_gpu::Counts count_step(const CountedStep& kind, int extra,
   model.training = [&](const Batch& batch, Step& step) -> Output {
     keep(true);
     // The backward pass of a stack launches nothing for each part. No first scale overflows.
-    const torch::Tensor loss = (model.loss(batch) + torch::stack(extras).square().mean()) / 64;
+    torch::Tensor loss = model.loss(batch) + large.mean();
+    for (const auto& [type, alike] : extras)
+      loss = loss + torch::stack(alike).to(torch::kFloat).square().mean();
+    loss = loss / 64;
     keep(false);
     const torch::Tensor tokens = batch[0].tensor().gt(0).sum();
     step.log("loss", loss, {.on_epoch = true});
@@ -89,9 +116,20 @@ inline pretend_gpu::Counts count_step(const CountedStep& kind, int extra,
     counts = {};
   };
   const torch::Tensor before = weights_of(model);
-  trainer.fit(model, regression_loader(128, {.batch_size = 8}));
+  trainer.fit(model, regression_loader(256, {.batch_size = 8}));
   EXPECT_GT(distance(weights_of(model).cpu(), before), 0.01);
+  // Where Fulgur need not mask the gradients, LibTorch's backward pass accumulates them one by one.
+  if (options.accumulate_grad_batches > 1 && !kind.weighs_tokens &&
+      options.sharding == Sharding::none)
+    sixth.launches["aten::add_"] -= extra;
   return sixth;
+}
+
+/// The operators whose counts differ, and by how much.
+inline pretend_gpu::Calls growth(const pretend_gpu::Calls& few, pretend_gpu::Calls many) {
+  for (const auto& [name, count] : few) many[name] -= count;
+  std::erase_if(many, [](const auto& entry) { return entry.second == 0; });
+  return many;
 }
 
 }  // namespace support

@@ -30,6 +30,36 @@ TEST(NarrowGradients, AreNotDividedByARoundedNumber) {
   EXPECT_EQ(gradient(torch::kBFloat16, Precision::float32, 256), at::BFloat16(0.25F / 257));
 }
 
+TEST(NarrowParameters, AreUpdatedBesideWideOnesAsInFloat32) {
+  const Messages silenced;
+  for (const bool adam : {false, true}) {
+    const auto train = [&](torch::Dtype type, Accelerator accelerator) {
+      Model model;
+      const Tensor narrow = model.register_parameter("narrow", torch::linspace(1, 2, 100).to(type));
+      model.configure = [&](Optimizers& all) {
+        if (adam) all.add<torch::optim::AdamW>(model.parameters(), 0.1);
+        if (!adam)
+          all.add<torch::optim::SGD>(model.parameters(),
+                                     torch::optim::SGDOptions(0.05).momentum(0.5));
+      };
+      model.training = [&](const Batch& batch, Step& step) {
+        step.set_loss_weight(batch[0].tensor().gt(0).sum());
+        const Tensor loss = model.loss(batch) + narrow.to(torch::kFloat).square().sum();
+        return loss * (step.global_step() == 2 ? NAN : 1);
+      };
+      Trainer(quiet({.accelerator = accelerator,
+                     .accumulate_grad_batches = 2,
+                     .max_steps = 5,
+                     .on_non_finite = NonFinite::skip}))
+          .fit(model, regression_loader(40, {.batch_size = 4}));
+      return weights_of(model).cpu();
+    };
+    const Tensor wide = train(torch::kFloat, Accelerator::cpu);
+    EXPECT_LT(distance(train(torch::kHalf, Accelerator::cuda), wide), 4e-3) << adam;
+    EXPECT_LT(distance(train(torch::kBFloat16, Accelerator::cuda), wide), 3e-2) << adam;
+  }
+}
+
 TEST(HugeGradients, AreClippedThoughTheirNormOverflowsTheirType) {
   for (const auto& [type, size] : {std::pair{torch::kFloat, 1e30}, {torch::kHalf, 6e4}}) {
     Model model;

@@ -36,9 +36,9 @@ TEST(PretendGpu, TreatsListsAndNarrowTypesAsCudaDoes) {
 
 TEST(AStepOnAGpu, LaunchesNoMoreForMoreParametersAndBuffers) {
   for (int i = 0; const CountedStep& kind : ordinary_steps()) {
-    const Calls few = count_step(kind, 2).launches;
-    EXPECT_EQ(few.at("aten::_fused_adam_"), 1);
-    EXPECT_EQ(count_step(kind, 100).launches, few) << "kind " << i++;
+    const Calls few = count_step(kind, 3).launches;
+    EXPECT_EQ(few.at("aten::_fused_adam_"), kind.mixes_types ? 3 : 1);
+    EXPECT_EQ(growth(few, count_step(kind, 100).launches), Calls()) << "kind " << i++;
   }
 }
 

@@ -118,6 +118,49 @@ TEST(SkippedSteps, KeepTheGradientsThatAManualStepHasGathered) {
   }
 }
 
+TEST(SkippedSteps, OfNoWeightLeaveAManualStepsOtherGradients) {
+  for (const bool by_hand : {false, true}) {
+    SCOPED_TRACE(by_hand);
+    expect_devices_to_agree({.automatic_optimization = false}, {}, [&](TwoParts& model) {
+      model.configure = [&](Optimizers& all) {
+        add_two_optimizers(model, all);
+        all.share_loss();
+      };
+      model.training = [&](const Batch& batch, Step& step) {
+        // One of the two batches of an update is empty, or both are.
+        const bool is_empty = std::set<int64_t>{2, 5, 8, 9}.contains(step.batch_idx());
+        const Tensor counts = batch[0].tensor().gt(is_empty ? 100 : 0);
+        step.set_loss_weight(counts.sum());
+        step.backward(logged(step, (model.errors(batch) * counts).sum() / counts.sum()));
+        if (by_hand) (model.a * model.b).sum().backward();
+        if (step.batch_idx() % 2 == 1) step.optimizer_step();
+        return Output();
+      };
+    });
+  }
+}
+
+TEST(SkippedSteps, OfNoWeightKeepTheirNaNFromAnOptimizerThatWasNotAdded) {
+  const auto train = [](Accelerator accelerator) {
+    TwoParts model({.automatic_optimization = false});
+    optim::SGD own(std::vector{model.b}, 0.02);
+    model.configure = [&](Optimizers& all) { all.add<optim::Adam>(std::vector{model.a}, 0.02); };
+    model.training = [&](const Batch& batch, Step& step) {
+      const Tensor counts = batch[0].tensor().gt(step.batch_idx() == 2 ? 100 : 0);
+      step.set_loss_weight(counts.sum());
+      step.backward((model.errors(batch) * counts).sum() / counts.sum());
+      step.optimizer_step();
+      own.step();
+      own.zero_grad();
+      return Output();
+    };
+    Trainer(quiet({.accelerator = accelerator, .max_epochs = 1}))
+        .fit(model, regression_loader(24, {.batch_size = 6}));
+    return weights_of(model).cpu();
+  };
+  EXPECT_LT(distance(train(Accelerator::cuda), train(Accelerator::cpu)), 1e-5);
+}
+
 TEST(SkippedSteps, KeepANaNLossFromAnOptimizersOwnStep) {
   for (const int added : {0, 1, 2}) {
     SCOPED_TRACE(added);

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "gpu/counted_step.h"
 
 namespace {
@@ -16,7 +18,15 @@ TEST(Waits, AreSeenInAStepThatReadsAValue) {
 
 TEST(Waits, AreNoneInAnOrdinaryStep) {
   for (int i = 0; const CountedStep& kind : ordinary_steps())
-    EXPECT_THAT(count_step(kind, 2).waits, IsEmpty()) << "kind " << i++;
+    EXPECT_THAT(count_step(kind, 3).waits, IsEmpty()) << "kind " << i++;
+}
+
+TEST(Waits, AreNoneInAStepThatRewritesTheRunsStatus) {
+  const auto dawdle = [](const Batch& /*batch*/, Step& step) {
+    if (step.global_step() == 5) std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+    return Output();
+  };
+  EXPECT_THAT(count_step({}, 2, dawdle).waits, IsEmpty());
 }
 
 TEST(Waits, AreNoneWithMetrics) {

@@ -1,6 +1,5 @@
 #include "ranks/ranks.h"
 
-#include "pretend_gpu/counts.h"
 #include "support/models.h"
 
 namespace {
@@ -69,27 +68,17 @@ TEST(RanksOnGpus, ClipGradientsWhoseNormOverflowsTheirType) {
   }
 }
 
-TEST(RanksOnGpus, LaunchNoMoreForMoreParameters) {
-  const auto launches_with = [](int extra_parameters) {
-    Model model;
-    std::vector<Tensor> extra;
-    extra.reserve(extra_parameters);
-    for (int i = 0; i < extra_parameters; ++i)
-      extra.push_back(model.register_parameter(fmt::format("extra{}", i), torch::ones(3)));
-    model.training = [&](const Batch& batch, Step& /*step*/) {
-      return model.loss(batch) + torch::stack(extra).square().mean();
-    };
-    struct Update final : Callback {
-      void on_after_backward(Backward& /*event*/) override { pretend_gpu::take_counts(); }
-      void on_train_batch_end(BatchEnd& /*event*/) override { last = pretend_gpu::take_counts(); }
-      pretend_gpu::Counts last;
-    };
-    Trainer trainer(on_ranks({.max_steps = 3}));
-    const Update& update = trainer.add_callback(Update());
-    trainer.fit(model, regression_loader(32, {.batch_size = 2}));
-    return update.last.launches;
+TEST(RanksOnGpus, ClipComplexGradients) {
+  Model model;
+  const Tensor weight = model.register_parameter("weight", torch::zeros(25, torch::kComplexFloat));
+  model.training = [&](const Batch& /*batch*/, Step& /*step*/) {
+    return (3 * torch::real(weight).sum()) + (4 * torch::imag(weight.conj()).sum());
   };
-  EXPECT_EQ(launches_with(100), launches_with(2));
+  Trainer(on_ranks({.gradient_clip_val = 5, .max_steps = 1})).fit(model, regression_loader(2, {}));
+  // The norm was 25.
+  EXPECT_LT(
+      distance(torch::view_as_real(weight.cpu()), torch::tensor({-0.06, 0.08}).repeat({25, 1})),
+      1e-6);
 }
 
 TEST(RanksOnGpus, ReduceATensorThatOneOfThemStillHoldsOnTheHost) {

@@ -24,6 +24,22 @@ void round_factor(std::string_view name, std::span<c10::IValue> arguments) {
   }
 }
 
+std::function<void()> widen_for_sgd(std::string_view name, std::span<c10::IValue> arguments) {
+  std::vector<std::pair<Tensor, Tensor>> widened;
+  for (c10::IValue& argument : arguments) {
+    if (name != "aten::_fused_sgd_" || !argument.isTensorList()) continue;
+    std::vector<Tensor> list = argument.toTensorVector();
+    for (Tensor& tensor : list) {
+      if (c10::isReducedFloatingType(tensor.scalar_type()))
+        tensor = widened.emplace_back(tensor, tensor.to(at::kFloat)).second;
+    }
+    argument = list;
+  }
+  return [widened] {
+    for (const auto& [narrow, wide] : widened) narrow.copy_(wide);
+  };
+}
+
 size_t launches_of(const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments) {
   const std::string& name = schema.name();
   const bool is_optimizer = name.starts_with("aten::_fused_adam") || name == "aten::_fused_sgd_";

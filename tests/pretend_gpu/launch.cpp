@@ -132,7 +132,9 @@ void launch(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     const at::DisableRecordFunctionGuard unobserved;
     const c10::impl::ForceDispatchKeyGuard no_modes(
         c10::default_included_set, c10::impl::tls_local_dispatch_key_set().excluded_);
+    const auto write_back = widen_for_sgd(schema.name(), arguments);
     op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+    write_back();
   }
   call.follow_changes();
   for (c10::IValue& value : std::span(*stack).last(schema.returns().size()))

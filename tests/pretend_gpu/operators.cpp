@@ -35,7 +35,8 @@ Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
 
 Tensor& copy(Tensor& to, const Tensor& from, bool non_blocking) {
   count_launch("aten::copy_");
-  if (to.is_cpu() != from.is_cpu() && !non_blocking) count_wait("aten::copy_");
+  if (to.is_cpu() != from.is_cpu() && !non_blocking)
+    count_wait(to.is_cpu() ? "copy to the host" : "copy to the device");
   const auto readable = [](const Tensor& tensor) {
     return tensor.is_cpu() ? tensor : in_storage(tensor, on_host(tensor.storage()));
   };
