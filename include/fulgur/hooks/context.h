@@ -49,7 +49,7 @@ struct Origin {
 /// Gives hooks and loggers access to the run. It is valid only during the call.
 class Context {
  public:
-  /// Without a span, log throws.
+  /// For internal use. Without a span, log throws.
   Context(detail::Run& run, std::optional<detail::Span> span) : run_(run), span_(span) {}
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;

@@ -31,7 +31,8 @@ class Hooks : public Stateful {
   virtual void on_before_zero_grad(OptimizerStep& /*step*/) {}
   virtual void on_before_backward(Backward& /*backward*/) {}
   virtual void on_after_backward(Backward& /*backward*/) {}
-  /// The gradients are accumulated over the whole window, finite, and not yet clipped.
+  /// The gradients are accumulated over the whole window, and not yet clipped. They are finite,
+  /// except on a GPU in a step that will be skipped.
   virtual void on_before_optimizer_step(OptimizerStep& /*step*/) {}
   virtual void on_train_batch_end(BatchEnd& /*end*/) {}
   virtual void on_train_epoch_end(EpochEnd& /*end*/) {}

@@ -14,7 +14,7 @@ namespace fulgur {
 
 struct ImageFolderOptions {
   FULGUR_OPTIONS;
-  /// The class of each label, such as those trained on; by default, the folders' names, sorted.
+  /// The class names in label order; by default, the folders' names, sorted.
   std::vector<std::string> classes{};
   ImageOptions image{};
   bool labeled = true;  ///< False: every image at or below the path, and samples are `[image]`.

@@ -12,8 +12,8 @@ class EventLog;
 }
 
 /// Writes TensorBoard event files into the run's folder. Call log_image, log_histogram and log_text
-/// from steps and hooks. They do nothing on ranks other than 0, in sanity validation and in trial
-/// runs.
+/// from steps and hooks. They do nothing on ranks other than 0, in sanity validation, in the model
+/// checks and under fast_dev_run.
 class TensorBoardLogger final : public Logger {
  public:
   /// `image` is [H, W], [C, H, W], or [N, C, H, W] for a grid. Values are uint8, or floating point

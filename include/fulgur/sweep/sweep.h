@@ -81,7 +81,8 @@ class TrialResult {
   TrialOutcome outcome() const { return outcome_; }
   /// The best value of the monitored metric; NaN if there was none.
   double score() const { return score_; }
-  /// The run folder of the trial's first fit. Pass it as ckpt_path to load its best checkpoint.
+  /// The folder that holds the run of the trial's first fit. Pass it as ckpt_path to load its best
+  /// checkpoint.
   const std::filesystem::path& run_dir() const { return run_dir_; }
 
  private:
