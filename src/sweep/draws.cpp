@@ -18,23 +18,32 @@ namespace {
 
 constexpr int64_t most_trials = 100'000;
 
-bool is_range(const SweepAxis& axis) { return axis.choices.empty(); }
+/// Choices and integers can be counted; a range of real numbers gives 0.
+uint64_t num_values(const SweepAxis& axis) { return axis.choices.size() + axis.num_integers; }
+
+bool is_range(const SweepAxis& axis) { return num_values(axis) == 0; }
+
+StateValue value_at(const SweepAxis& axis, uint64_t index) {
+  if (!axis.choices.empty()) return axis.choices[index];
+  return static_cast<int64_t>(static_cast<uint64_t>(axis.first_integer) + index);
+}
 
 /// Anything above the limit counts as one more than that.
 int64_t count_combinations(std::span<const SweepAxis> axes) {
-  int64_t count = 1;
+  constexpr uint64_t too_many = most_trials + 1;
+  uint64_t count = 1;
   for (const SweepAxis& axis : axes)
-    count = std::min(count * (is_range(axis) ? most_trials + 1 : std::ssize(axis.choices)),
-                     most_trials + 1);
-  return count;
+    count = std::min(count * (is_range(axis) ? too_many : std::min(num_values(axis), too_many)),
+                     too_many);
+  return static_cast<int64_t>(count);
 }
 
 /// The last axis changes fastest, as in nested loops.
 State grid_point(std::span<const SweepAxis> axes, size_t index) {
   State values;
   for (const SweepAxis& axis : axes | std::views::reverse) {
-    values.set(axis.name, axis.choices[index % axis.choices.size()]);
-    index /= axis.choices.size();
+    values.set(axis.name, value_at(axis, index % num_values(axis)));
+    index /= num_values(axis);
   }
   return values;
 }
@@ -54,7 +63,9 @@ double draw_real(const SweepAxis& axis, double unit) {
 
 std::vector<State> draw_trials(std::span<const SweepAxis> axes, const SweepOptions& options) {
   if (axes.empty())
-    fail("Sweep::run: there are no hyperparameters to search; call choice, uniform or log_uniform");
+    fail(
+        "Sweep::run: there are no hyperparameters to search; call choice, uniform, log_uniform or "
+        "int_uniform");
   const auto range = std::ranges::find_if(axes, is_range);
   if (range != axes.end() && !options.max_trials)
     fail("Sweep::run: \"{}\" is a range, which a grid cannot cover; set max_trials", range->name);
@@ -76,7 +87,7 @@ std::vector<State> draw_trials(std::span<const SweepAxis> axes, const SweepOptio
       values.set(axis.name,
                  is_range(axis)
                      ? StateValue(draw_real(axis, random.unit()))
-                     : axis.choices[picks.emplace_back(random.below(axis.choices.size()))]);
+                     : value_at(axis, picks.emplace_back(random.below(num_values(axis)))));
     }
     if (range != axes.end() || seen.insert(picks).second) trials.push_back(values);
   }

@@ -138,6 +138,17 @@ Sweep& Sweep::log_uniform(std::string name, double low, double high) {
   return *this;
 }
 
+Sweep& Sweep::int_uniform(std::string name, int64_t low, int64_t high) {
+  const uint64_t count = static_cast<uint64_t>(high) - static_cast<uint64_t>(low) + 1;
+  if (low > high || count == 0) {
+    detail::fail(
+        "Sweep::int_uniform: \"{}\" needs low <= high and fewer than 2^64 values, but has {} and "
+        "{}",
+        name, low, high);
+  }
+  return add({.name = std::move(name), .first_integer = low, .num_integers = count});
+}
+
 SweepResult Sweep::run(const std::function<void(Trial&)>& train) const {
   const std::vector<State> drawn = detail::draw_trials(axes_, options_);
   const std::filesystem::path folder =

@@ -104,6 +104,45 @@ TEST_F(Sweeps, NeverDrawTheSameChoicesTwice) {
   for (size_t i = 0; i < 3; ++i) EXPECT_EQ(result.trials()[i].score(), i + 1);
 }
 
+TEST_F(Sweeps, DrawIntegersAndKeepThemWhenResumed) {
+  const auto widths_in = [&](const std::string& name, int64_t trials, int64_t high = 256) {
+    std::vector<int64_t> widths;
+    Sweep(here({.max_trials = trials, .name = name}))
+        .int_uniform("x", 16, high)
+        .run([&](Trial& trial) {
+          widths.push_back(trial.get<int64_t>("x"));
+          score_x(trial);
+        });
+    return widths;
+  };
+  std::vector<int64_t> whole = widths_in("whole", 40), parts = widths_in("parts", 10);
+  std::ranges::copy(widths_in("parts", 40), std::back_inserter(parts));
+  EXPECT_EQ(parts, whole);
+  ASSERT_THAT(std::set(whole.begin(), whole.end()), SizeIs(40));
+  std::ranges::sort(whole);
+  EXPECT_GE(whole.front(), 16);
+  EXPECT_LE(whole.back(), 256);
+  EXPECT_LT(std::abs(whole[20] - 136), 50);
+  EXPECT_THAT(error_of([&] { widths_in("parts", 40, 512); }), Mentions("other hyperparameters"));
+  EXPECT_THAT(widths_in("few", 9, 18), testing::UnorderedElementsAre(16, 17, 18));
+  EXPECT_THAT(widths_in("wide", 2, INT64_MAX), ElementsAre(testing::Gt(256), testing::Gt(256)));
+}
+
+TEST_F(Sweeps, CoverIntegersInAGrid) {
+  std::vector<std::pair<int64_t, int64_t>> tried;
+  Sweep(here()).int_uniform("x", -1, 1).int_uniform("y", 7, 7).run([&](Trial& trial) {
+    tried.emplace_back(trial.get<int64_t>("x"), trial.get<int64_t>("y"));
+    score_x(trial);
+  });
+  EXPECT_THAT(tried, ElementsAre(Pair(-1, 7), Pair(0, 7), Pair(1, 7)));
+  EXPECT_THAT(error_of([&] { Sweep(here()).int_uniform("x", 0, INT64_MAX).run(score_x); }),
+              Mentions("more than 100000 trials"));
+  EXPECT_THAT(error_of([&] { Sweep(here()).int_uniform("x", 5, 2); }),
+              Mentions("\"x\"", "low <= high"));
+  EXPECT_THAT(error_of([&] { Sweep(here()).int_uniform("x", INT64_MIN, INT64_MAX); }),
+              Mentions("fewer than 2^64"));
+}
+
 TEST_F(Sweeps, StopATrialThatIsWorseThanTheMedian) {
   for (const bool prune : {true, false}) {
     std::vector<int> epochs;

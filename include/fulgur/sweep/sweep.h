@@ -19,10 +19,12 @@ namespace detail {
 
 class RunningTrial;
 
-/// The values of one hyperparameter: a list of choices, or a range of real numbers.
+/// The values of one hyperparameter: a list of choices, or a range of integers or real numbers.
 struct SweepAxis {
   std::string name;
   std::vector<StateValue> choices{};
+  int64_t first_integer = 0;
+  uint64_t num_integers = 0;
   double low = 0;
   double high = 0;
   bool is_logarithmic = false;
@@ -119,6 +121,8 @@ class Sweep {
   Sweep& choice(std::string name, std::vector<detail::StateValue> values);
   Sweep& uniform(std::string name, double low, double high);
   Sweep& log_uniform(std::string name, double low, double high);
+  /// Adds the integers from `low` to `high`, both included. A grid search tries each of them.
+  Sweep& int_uniform(std::string name, int64_t low, int64_t high);
 
   /// Calls `train` for each trial that has not ended yet. `train` must call `fit` on
   /// `trial.trainer()`.
