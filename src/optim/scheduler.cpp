@@ -50,7 +50,25 @@ std::string type_of(const Schedule* schedule) {
   return schedule ? type_name(typeid(*schedule)) : "none";
 }
 
+std::optional<int64_t> saved_count(const State& from, std::string_view name) {
+  return from.contains(name) ? std::optional(from.get<int64_t>(name)) : std::nullopt;
+}
+
 }  // namespace
+
+State Scheduler::Place::saved() const {
+  State state{{"steps", steps}, {"epoch_began_at", epoch_began_at}};
+  if (steps_in_this_epoch) state.set("steps_in_this_epoch", *steps_in_this_epoch);
+  return state;
+}
+
+Scheduler::Place Scheduler::Place::loaded(const State& saved, int64_t epochs,
+                                          int64_t fallback_steps) {
+  // Where the file has no place, the fallback serves until the next pass begins.
+  const int64_t steps = saved_count(saved, "steps").value_or(fallback_steps);
+  return {epochs, steps, saved_count(saved, "epoch_began_at").value_or(steps),
+          saved_count(saved, "steps_in_this_epoch")};
+}
 
 Scheduler::Scheduler(torch::optim::Optimizer& optimizer, std::shared_ptr<Schedule> schedule,
                      const std::function<RunLength()>& measure_run)
@@ -72,9 +90,9 @@ double Scheduler::base_rate(size_t group) const {
 
 void Scheduler::begin_pass(const PassStart& start) {
   adopt_new_groups();
-  steps_ = start.step;
-  epoch_began_at_ = start.step - start.step_in_epoch;
-  steps_in_this_epoch_ = start.steps_per_epoch;
+  place_.steps = start.step;
+  place_.epoch_began_at = start.step - start.step_in_epoch;
+  place_.steps_in_this_epoch = start.steps_per_epoch;
   // Only now have the hooks supplied the data.
   if (run_ && start.step == 0) run_->steps_per_epoch = start.steps_per_epoch;
   apply();
@@ -83,11 +101,11 @@ void Scheduler::begin_pass(const PassStart& start) {
 void Scheduler::advance(Interval interval) {
   adopt_new_groups();
   if (interval == Interval::epoch) {
-    ++epochs_;
-    epoch_began_at_ = steps_;
+    ++place_.epochs;
+    place_.epoch_began_at = place_.steps;
   } else {
     ++updates_;
-    ++steps_;
+    ++place_.steps;
   }
   apply();
 }
@@ -100,7 +118,7 @@ void Scheduler::count_update() {
 
 void Scheduler::count_step() {
   adopt_new_groups();
-  ++steps_;
+  ++place_.steps;
   apply();
 }
 
@@ -127,7 +145,7 @@ int64_t Scheduler::count_in_run(const Place& at) const {
                                                  static_cast<double>(*run_->max_steps), length);
   }
   if (!run_->max_epochs) return place;
-  const int64_t size = by_step ? at.steps_in_this_epoch : 0;
+  const int64_t size = by_step ? at.steps_in_this_epoch.value_or(0) : 0;
   const auto parts = static_cast<double>(std::max<int64_t>(size, 1));
   const double done = (static_cast<double>(at.epochs) * parts) +
                       static_cast<double>(std::min(at.steps - at.epoch_began_at, size));
@@ -135,14 +153,14 @@ int64_t Scheduler::count_in_run(const Place& at) const {
 }
 
 int64_t Scheduler::count() const {
-  if (run_) return count_in_run(place());
-  return schedule_->interval() == Interval::epoch ? epochs_ : updates_;
+  if (run_) return count_in_run(place_);
+  return schedule_->interval() == Interval::epoch ? place_.epochs : updates_;
 }
 
 void Scheduler::apply() {
   if (!schedule_) return;
   const Interval interval = schedule_->interval();
-  SchedulePoint point{.count = count(), .epochs = epochs_, .steps = updates_};
+  SchedulePoint point{.count = count(), .epochs = place_.epochs, .steps = updates_};
   (interval == Interval::epoch ? point.epochs : point.steps) = point.count;
   if (run_) point.run_length = run_->in(interval);
 
@@ -150,9 +168,9 @@ void Scheduler::apply() {
     torch::optim::OptimizerOptions& options = of_optimizer.options();
     if (point.group == groups_.size()) {
       groups_.push_back({.base_rate = options.get_lr()});
-      if (steps_ > 0 || updates_ > 0) {
+      if (place_.steps > 0 || updates_ > 0) {
         groups_.back().added_at = point.count;
-        groups_.back().added_place = place();
+        groups_.back().added_place = place_;
       }
     }
     Group& group = groups_[point.group];
@@ -177,14 +195,15 @@ void Scheduler::apply() {
 }
 
 void Scheduler::warn_of_misuse() {
-  if (told_ && steps_in_this_epoch_ && told_->steps_per_epoch != steps_in_this_epoch_) {
+  if (told_ && place_.steps_in_this_epoch && told_->steps_per_epoch != place_.steps_in_this_epoch) {
     RunLength now = *told_;
-    now.steps_per_epoch = steps_in_this_epoch_;
+    now.steps_per_epoch = place_.steps_in_this_epoch;
     if (now.in(Interval::step) != told_->in(Interval::step)) {
       warn(
           "estimated_stepping_batches: it gave {}, for {} steps an epoch, but this epoch has {}; "
           "a schedule whose length is left unset follows the data",
-          told_->in(Interval::step), told_->steps_per_epoch.value_or(0), *steps_in_this_epoch_);
+          told_->in(Interval::step), told_->steps_per_epoch.value_or(0),
+          *place_.steps_in_this_epoch);
       told_.reset();
     }
   }
@@ -214,7 +233,7 @@ void Scheduler::warn_of_misuse() {
 }
 
 bool Scheduler::misses_updates() const {
-  if (!schedule_ || updates_ > 0 || steps_ == 0) return false;
+  if (!schedule_ || updates_ > 0 || place_.steps == 0) return false;
   const bool by_step = schedule_->interval() == Interval::step;
   if (run_ && by_step) return false;
   const auto rate_after = [&](int64_t updates) {
@@ -222,11 +241,11 @@ bool Scheduler::misses_updates() const {
     if (run_) point.run_length = run_->in(Interval::epoch);
     return schedule_->learning_rate(point);
   };
-  return rate_after(0) != rate_after(steps_);
+  return rate_after(0) != rate_after(place_.steps);
 }
 
 void Scheduler::save(State& state) const {
-  state.set("epochs", epochs_);
+  state.set("epochs", place_.epochs);
   state.set("steps", updates_);
   if (!schedule_) return;
   std::vector<Tree> base_rates;
@@ -234,17 +253,15 @@ void Scheduler::save(State& state) const {
   State added_places;
   for (const Group& group : groups_) {
     if (group.added_at) added_at.set(std::to_string(base_rates.size()), *group.added_at);
-    if (const std::optional<Place>& at = group.added_place) {
-      added_places.set(std::to_string(base_rates.size()),
-                       State{{"epochs", at->epochs},
-                             {"steps", at->steps},
-                             {"epoch_began_at", at->epoch_began_at},
-                             {"steps_in_this_epoch", at->steps_in_this_epoch}});
+    if (group.added_place) {
+      State added = group.added_place->saved();
+      added.set("epochs", group.added_place->epochs);
+      added.set("steps_in_this_epoch", group.added_place->steps_in_this_epoch.value_or(0));
+      added_places.set(std::to_string(base_rates.size()), added);
     }
     base_rates.emplace_back(group.base_rate);
   }
-  State place{{"steps", steps_}, {"epoch_began_at", epoch_began_at_}};
-  if (steps_in_this_epoch_) place.set("steps_in_this_epoch", *steps_in_this_epoch_);
+  State place = place_.saved();
   if (run_ && run_->steps_per_epoch) place.set("steps_in_first_epoch", *run_->steps_per_epoch);
   state.set("schedule", State{{"type", type_of(schedule_.get())},
                               {"base_rates", list(std::move(base_rates))},
@@ -258,18 +275,11 @@ std::string Scheduler::load(const State& state) {
   const auto section = [](const State& from, std::string_view name) {
     return from.contains(name) ? from.get<State>(name) : State();
   };
-  const auto number = [](const State& from, std::string_view name) {
-    return from.contains(name) ? std::optional(from.get<int64_t>(name)) : std::nullopt;
-  };
   const State saved = section(state, "schedule");
   const State place = section(saved, "place");
-  epochs_ = state.get<int64_t>("epochs");
   updates_ = state.get<int64_t>("steps");
-  // Where the file has no place, these serve until the next pass begins.
-  steps_ = number(place, "steps").value_or(updates_);
-  steps_in_this_epoch_ = number(place, "steps_in_this_epoch");
-  epoch_began_at_ = number(place, "epoch_began_at").value_or(steps_);
-  if (const auto first = number(place, "steps_in_first_epoch"); first > 0 && run_)
+  place_ = Place::loaded(place, state.get<int64_t>("epochs"), updates_);
+  if (const auto first = saved_count(place, "steps_in_first_epoch"); first > 0 && run_)
     run_->steps_per_epoch = first;
 
   std::string loss;
@@ -281,12 +291,10 @@ std::string Scheduler::load(const State& state) {
     groups_.resize(std::max(groups_.size(), rates.num_children()));
     for (size_t i = 0; i < rates.num_children(); ++i) {
       groups_[i] = {.base_rate = rates[i].number(),
-                    .added_at = number(section(saved, "added_at"), std::to_string(i))};
+                    .added_at = saved_count(section(saved, "added_at"), std::to_string(i))};
       if (const State at = section(section(saved, "added_places"), std::to_string(i));
           !at.empty()) {
-        groups_[i].added_place = {at.get<int64_t>("epochs"), at.get<int64_t>("steps"),
-                                  at.get<int64_t>("epoch_began_at"),
-                                  at.get<int64_t>("steps_in_this_epoch")};
+        groups_[i].added_place = Place::loaded(at, at.get<int64_t>("epochs"), 0);
       }
     }
     if (!saved.get<State>("own").empty()) schedule_->load_state(saved.get<State>("own"));

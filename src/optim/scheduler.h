@@ -58,7 +58,11 @@ class Scheduler {
     int64_t epochs = 0;
     int64_t steps = 0;
     int64_t epoch_began_at = 0;
-    int64_t steps_in_this_epoch = 0;
+    std::optional<int64_t> steps_in_this_epoch{};
+
+    /// All but the epochs, which the run's own place stores elsewhere.
+    State saved() const;
+    static Place loaded(const State& saved, int64_t epochs, int64_t fallback_steps);
   };
 
   struct Group {
@@ -72,9 +76,6 @@ class Scheduler {
   /// Before the count changes, so that they are dated to when they came.
   void adopt_new_groups();
   int64_t count() const;
-  Place place() const {
-    return {epochs_, steps_, epoch_began_at_, steps_in_this_epoch_.value_or(0)};
-  }
   int64_t count_in_run(const Place& at) const;
 
   torch::optim::Optimizer* optimizer_;
@@ -82,13 +83,10 @@ class Scheduler {
   std::vector<Group> groups_;
   /// For a schedule that spans the run. It has the first epoch's steps, which fix its unit.
   std::optional<RunLength> run_;
-  std::optional<int64_t> steps_in_this_epoch_;
   std::optional<RunLength> told_;
 
-  int64_t epochs_ = 0;
-  int64_t steps_ = 0;
+  Place place_;
   int64_t updates_ = 0;
-  int64_t epoch_began_at_ = 0;
 
   bool sets_momentum_ = false;
   bool rate_was_set_by_hand_ = false;
