@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/fail.h"
-#include "core/tensors.h"
+#include "data/class_labels.h"
 #include "fulgur/data/split.h"
 
 namespace fulgur {
@@ -37,32 +37,28 @@ std::vector<std::vector<int64_t>> assign_folds(std::string_view function,
   return parts;
 }
 
+std::vector<int64_t> random_order(int64_t size, SplitOptions options) {
+  return size == 0 ? std::vector<int64_t>() : random_split(size, {1.0}, options)[0];
+}
+
 }  // namespace
 
 std::vector<Fold> k_fold(const detail::SharedDataset& dataset, int64_t k, SplitOptions options) {
-  const int64_t size = detail::size_to_split(dataset);
-  const auto order = size == 0 ? std::vector<int64_t>() : random_split(size, {1.0}, options)[0];
+  const std::vector<int64_t> order = random_order(detail::size_to_split(dataset), options);
   return folds_from(dataset, assign_folds("k_fold", order, k));
 }
 
 std::vector<Fold> stratified_k_fold(const detail::SharedDataset& dataset,
                                     const torch::Tensor& labels, int64_t k, SplitOptions options) {
   const int64_t size = detail::size_to_split(dataset);
-  if (!labels.defined() || labels.numel() != size ||
-      (labels.is_floating_point() && !labels.equal(labels.trunc()))) {
-    detail::fail(
-        "stratified_k_fold: needs a whole number as the label of each of the {} samples, but got "
-        "{}; for other targets use k_fold",
-        size, detail::describe(labels));
-  }
-  std::vector<int64_t> order = stratified_split(labels, {1.0}, options)[0];
-  const torch::Tensor classes = labels.detach().to(at::kCPU, at::kLong).contiguous();
+  const torch::Tensor classes = detail::class_labels("stratified_k_fold", labels, size, "k_fold");
+  std::vector<int64_t> order = random_order(size, options);
   std::ranges::stable_sort(order, {},
                            [of = classes.const_data_ptr<int64_t>()](int64_t i) { return of[i]; });
   std::vector<std::vector<int64_t>> parts = assign_folds("stratified_k_fold", order, k);
   // So that a loader which does not shuffle still mixes the classes.
   for (std::vector<int64_t>& part : parts) {
-    std::vector<int64_t> mixed = random_split(std::ssize(part), {1.0}, options)[0];
+    std::vector<int64_t> mixed = random_order(std::ssize(part), options);
     for (int64_t& position : mixed) position = part[position];
     part = std::move(mixed);
   }

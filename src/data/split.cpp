@@ -13,6 +13,7 @@
 #include "core/random.h"
 #include "core/tensors.h"
 #include "data/apportion.h"
+#include "data/class_labels.h"
 #include "data/order.h"
 
 namespace fulgur::detail {
@@ -96,6 +97,19 @@ void deal_out(std::string_view operation, int64_t size, const Label& label_of,
 
 }  // namespace
 
+torch::Tensor class_labels(std::string_view operation, const torch::Tensor& labels, int64_t samples,
+                           std::string_view alternative) {
+  if (!labels.defined() || labels.dim() == 0 || labels.size(0) != samples ||
+      labels.numel() != samples ||
+      (labels.is_floating_point() && !labels.frac().eq(0).all().item<bool>())) {
+    fail(
+        "{}: needs a whole number for each of the {} samples, but got {}; give one label per "
+        "sample, or use {} for targets that are not whole numbers",
+        operation, samples, describe(labels), alternative);
+  }
+  return labels.detach().to(at::kCPU, at::kLong).contiguous();
+}
+
 void split_at_random(int64_t size, std::span<const double> shares, uint64_t seed,
                      std::span<std::vector<int64_t>> parts) {
   require_at_least("random_split", "the size", size, 0);
@@ -104,13 +118,8 @@ void split_at_random(int64_t size, std::span<const double> shares, uint64_t seed
 
 void split_by_class(const torch::Tensor& labels, std::span<const double> shares, uint64_t seed,
                     std::span<std::vector<int64_t>> parts) {
-  if (!labels.defined() || labels.dim() == 0 || labels.numel() != labels.size(0)) {
-    fail("stratified_split: needs one label per sample, but got {}", describe(labels));
-  }
-  const torch::Tensor classes = labels.detach().to(at::kCPU, at::kLong).contiguous();
-  if (labels.is_floating_point() && !classes.eq(labels.cpu()).all().item<bool>()) {
-    fail("stratified_split: labels must be whole numbers; for other targets use random_split");
-  }
+  const int64_t samples = labels.defined() && labels.dim() > 0 ? labels.size(0) : 0;
+  const torch::Tensor classes = class_labels("stratified_split", labels, samples, "random_split");
   const int64_t* values = classes.const_data_ptr<int64_t>();
   const auto label_of = [&](int64_t index) { return values[index]; };
   deal_out("stratified_split", classes.numel(), label_of, shares, seed, parts);
