@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "core/fail.h"
-#include "core/files.h"
+#include "core/output_file.h"
 #include "fulgur/tune/find_learning_rate.h"
 #include "loggers/svg_plot.h"
 
@@ -39,8 +39,7 @@ void LearningRateSweep::plot(const std::filesystem::path& path) const {
     panel.points.push_back({.x = point.learning_rate, .y = point.loss});
     if (point.learning_rate == rate) panel.marked = panel.points.back();
   }
-  if (path.has_parent_path()) detail::make_folders(path.parent_path());
-  detail::replace_file(path, detail::to_svg({panel}));
+  detail::write_output(path, detail::to_svg({panel}));
 }
 
 }  // namespace fulgur

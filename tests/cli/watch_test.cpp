@@ -216,4 +216,15 @@ TEST_F(Watch, ReportsRunsInOnePage) {
   EXPECT_THAT(complaint(tool("report --output metrics.csv")), Mentions("must end in .html"));
 }
 
+TEST_F(Watch, ReportsAndPlotsThroughALink) {
+  line("fit --data slope --lr 0.01");
+  for (const auto& [command, ending] : {std::pair("report", "html"), std::pair("plot", "svg")}) {
+    const std::string link = std::string("link.") + ending, target = std::string("real.") + ending;
+    fs::create_symlink(target, link);
+    tool(std::string(command) + " --output " + link);
+    EXPECT_TRUE(fs::is_symlink(link));
+    EXPECT_THAT(read_file(target), Mentions("<svg"));
+  }
+}
+
 }  // namespace

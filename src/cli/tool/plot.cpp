@@ -13,7 +13,7 @@
 #include "cli/tool/subcommand.h"
 #include "cli/tool/text_plot.h"
 #include "core/environment.h"
-#include "core/files.h"
+#include "core/output_file.h"
 #include "core/text.h"
 
 namespace fulgur::detail {
@@ -81,8 +81,7 @@ void plot_runs(const Words& arguments) {
     print_styled(to_text(panels, labels, style_of_output()) + "\n" + extremes_table(metrics, runs));
     return;
   }
-  if (output.has_parent_path()) make_folders(output.parent_path());
-  replace_file(output, to_svg(panels, labels));
+  write_output(output, to_svg(panels, labels));
   print_out(fmt::format("Wrote {} of {} to {}\n", counted(std::ssize(metrics), "metric"),
                         counted(std::ssize(labels), "run"), output.string()));
 }

@@ -7,7 +7,7 @@
 #include "cli/process.h"
 #include "cli/tool/report_page.h"
 #include "cli/tool/subcommand.h"
-#include "core/files.h"
+#include "core/output_file.h"
 #include "core/text.h"
 
 namespace fulgur::detail {
@@ -32,8 +32,7 @@ void report_runs(const Words& arguments) {
 
   const std::vector<LoggedRun> runs = read_runs(*places, x);
   const Words metrics = chosen_metrics(runs, patterns);
-  if (output.has_parent_path()) make_folders(output.parent_path());
-  replace_file(output, report_page(runs, metrics, x));
+  write_output(output, report_page(runs, metrics, x));
   print_out(fmt::format("Wrote {} of {} to {}\n", counted(std::ssize(metrics), "metric"),
                         counted(std::ssize(runs), "run"), output.string()));
 }
