@@ -19,9 +19,10 @@ set(for_components
   make_folders map_names metric_text metrics_in named_checkpoint named_weights overall_checksum
   overwrite packed parse_subcommand pick_checkpoint print_out print_styled printable printable_line
   read_weights rename_weights replace_file replay::Call replay::Interception replay::can_intercept
-  seal_storage short_path speaking_rank split_command_line states_of_type stored_checksum stroke_of
-  styled table take_as_utf8 take_character text_width to_svg to_yaml trim unify_line_ends
-  unseal_storage valid_utf8 versions_in weight_checksum weights_in_folder write_weights xml_text)
+  scratch_file seal_storage short_path speaking_rank split_command_line states_of_type
+  stored_checksum stroke_of styled table take_as_utf8 take_character text_width to_svg to_yaml trim
+  unify_line_ends unseal_storage valid_utf8 versions_in weight_checksum weights_in_folder
+  write_weights xml_text)
 
 # The unit tests, the fuzzers and the benchmark's hand-tuned loop reach these.
 set(for_tests

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <type_traits>
 
+#include "core/parse_number.h"
 #include "core/text.h"
 #include "loggers/yaml.h"
 
@@ -46,10 +47,7 @@ std::optional<T> number_from(std::string_view word) {
   if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
   std::string text(word);
   if (!word.starts_with('_') && !word.ends_with('_')) std::erase(text, '_');
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
+  return parse_number<T>(text);
 }
 
 std::optional<double> seconds_on_clock(std::string_view word) {

@@ -90,6 +90,12 @@ std::optional<uint64_t> File::size_if_in_place() const {
   return named.st_size;
 }
 
+bool File::is_intact(uint64_t expected_size) const {
+  // Some network file systems report a stale size by name.
+  const std::optional<uint64_t> by_name = size_if_in_place();
+  return by_name && (*by_name == expected_size || size() == expected_size);
+}
+
 void File::read_at(uint64_t offset, void* buffer, size_t size) const {
   for (size_t done = 0; done < size;) {
     const ssize_t got = ::pread(descriptor_, static_cast<char*>(buffer) + done, size - done,
@@ -168,7 +174,7 @@ void replace_file(const fs::path& target, const File& source) {
 
 File scratch_file(const fs::path& folder) {
   // Not O_TMPFILE, which network file systems lack.
-  File file(draft_path(folder / "scratch"), O_RDWR | O_APPEND | O_CREAT | O_EXCL);
+  File file(draft_path(folder / "scratch"), O_RDWR | O_CREAT | O_EXCL);
   ::unlink(file.path().c_str());
   return file;
 }

@@ -22,9 +22,10 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   uint64_t size() const;
-  /// The size, or nothing if the file was removed, moved or replaced since it was opened.
-  std::optional<uint64_t> size_if_in_place() const;
+  /// False if the file was removed, moved or replaced since it was opened.
   bool is_in_place() const { return size_if_in_place().has_value(); }
+  /// Whether it is in place, and has the size that its writer expects.
+  bool is_intact(uint64_t expected_size) const;
   /// Fills the buffer from the given offset, or throws.
   void read_at(uint64_t offset, void* buffer, size_t size) const;
   std::string read_all() const;
@@ -39,6 +40,8 @@ class File {
 
  private:
   using Identity = std::pair<uint64_t, uint64_t>;  ///< The device and the inode.
+
+  std::optional<uint64_t> size_if_in_place() const;
 
   std::filesystem::path path_;
   int descriptor_;
@@ -66,7 +69,7 @@ class FileReplacement {
 void replace_file(const std::filesystem::path& target, std::string_view bytes);
 void replace_file(const std::filesystem::path& target, const File& source);
 
-/// A file without a name on the folder's file system, open for reading and appending.
+/// A file without a name on the folder's file system, open for reading and writing.
 File scratch_file(const std::filesystem::path& folder);
 
 /// What a folder can be locked for. Locks for different uses do not exclude each other.

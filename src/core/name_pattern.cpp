@@ -1,26 +1,17 @@
 #include "core/name_pattern.h"
 
+#include <cstring>
 #include <string>
-#include <vector>
 
 namespace fulgur::detail {
 namespace {
 
-/// The position after the first occurrence of a nonempty `literal`, or npos. This is
-/// Knuth-Morris-Pratt, since string_view::find can take quadratic time.
+/// The position after the first occurrence of a nonempty `literal`, or npos. Unlike memmem,
+/// string_view::find can take quadratic time.
 std::size_t end_of_first(std::string_view literal, std::string_view text) {
-  std::vector<std::size_t> border(literal.size(), 0);
-  const auto extend = [&](std::size_t matched, char next) {
-    while (matched > 0 && literal[matched] != next) matched = border[matched - 1];
-    return literal[matched] == next ? matched + 1 : matched;
-  };
-  for (std::size_t i = 1; i < literal.size(); ++i) border[i] = extend(border[i - 1], literal[i]);
-  std::size_t matched = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    matched = extend(matched, text[i]);
-    if (matched == literal.size()) return i + 1;
-  }
-  return std::string_view::npos;
+  const void* found = memmem(text.data(), text.size(), literal.data(), literal.size());
+  if (found == nullptr) return std::string_view::npos;
+  return static_cast<const char*>(found) - text.data() + literal.size();
 }
 
 bool matches_whole_name(std::string_view pattern, std::string_view name) {

@@ -5,12 +5,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <functional>
 #include <system_error>
 #include <utility>
 
 #include "core/fail.h"
+#include "core/parse_number.h"
 
 namespace fulgur::detail {
 
@@ -23,9 +23,7 @@ int64_t version_of(const fs::path& folder) {
   constexpr std::string_view prefix = "version_";
   const std::string name = folder.filename().string();
   if (!name.starts_with(prefix)) return -1;
-  const char* end = name.data() + name.size();
-  int64_t version = -1;
-  return std::from_chars(name.data() + prefix.size(), end, version).ptr == end ? version : -1;
+  return parse_number<int64_t>(name.substr(prefix.size())).value_or(-1);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 
 #include "core/environment.h"
 #include "core/fail.h"
+#include "core/parse_number.h"
 #include "core/random.h"
 
 namespace fulgur::detail {
@@ -22,10 +23,8 @@ namespace {
 std::optional<int> number_in(const char* variable) {
   const std::string text = environment_variable(variable);
   if (text.empty()) return std::nullopt;
-  int value = -1;
-  if (std::from_chars(text.data(), text.data() + text.size(), value).ptr !=
-          text.data() + text.size() ||
-      value < 0) {
+  const int value = parse_number<int>(text).value_or(-1);
+  if (value < 0) {
     fail("Trainer: the environment variable {} must be a count, but is \"{}\"", variable, text);
   }
   return value;

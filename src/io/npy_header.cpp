@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/text.h"
 
 namespace fulgur::detail {
 
@@ -118,9 +119,7 @@ class NpyDictionary {
 
   bool take(std::string_view word) {
     skip_spaces();
-    if (!rest_.starts_with(word)) return false;
-    rest_.remove_prefix(word.size());
-    return true;
+    return take_prefix(rest_, word);
   }
 
   void expect(std::string_view word) {

@@ -2,7 +2,6 @@
 
 #include <ATen/ops/empty_strided.h>
 #include <ATen/ops/from_blob.h>
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/mman.h>
@@ -10,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <filesystem>
@@ -49,15 +47,6 @@ void read_elements(const StoredArray& array, const ByteStream& stream, char* to,
   for (size_t at = 0; at < bytes; at += width) std::reverse(to + at, to + at + width);
 }
 
-/// Gone from its folder at once, so that no way of ending leaves it behind.
-File nameless_file(const std::filesystem::path& folder) {
-  static std::atomic<uint64_t> made = 0;
-  File file(folder / fmt::format(".fulgur-array-{}-{}", getpid(), made++),
-            O_RDWR | O_CREAT | O_EXCL);
-  ::unlink(file.path().c_str());
-  return file;
-}
-
 torch::Tensor copy_to_disk(const StoredArray& array, const ByteStream& stream, uint64_t bytes) {
   const std::string chosen = environment_variable("TMPDIR");
   // /tmp is often in memory.
@@ -70,7 +59,7 @@ torch::Tensor copy_to_disk(const StoredArray& array, const ByteStream& stream, u
            stream.origin, bytes, error.what());
     }
   };
-  File file = on_disk([&] { return nameless_file(folder); });
+  File file = on_disk([&] { return scratch_file(folder); });
   const std::string zeros(array_chunk_bytes, '\0');
   std::string chunk;
   for (uint64_t done = 0; done < bytes; done += chunk.size()) {
@@ -113,10 +102,11 @@ std::string ByteStream::read_exactly(size_t size) const {
   return bytes;
 }
 
-uint64_t ByteStream::skip_rest() const {
+uint64_t ByteStream::skip_rest(uint64_t most) const {
   std::array<char, 4096> ignored{};
   uint64_t skipped = 0;
-  while (const size_t got = read_some(ignored.data(), ignored.size())) skipped += got;
+  for (size_t got = 1; got > 0 && skipped <= most; skipped += got)
+    got = read_some(ignored.data(), ignored.size());
   return skipped;
 }
 

@@ -22,8 +22,8 @@ struct ByteStream {
   /// Up to `size` bytes; fewer only at the end.
   std::string read_up_to(size_t size) const;
   std::string read_exactly(size_t size) const;
-  /// Reads to the end, and returns how many bytes that took.
-  uint64_t skip_rest() const;
+  /// Reads to the end or to somewhere past `most` bytes, and returns how many that took.
+  uint64_t skip_rest(uint64_t most = UINT64_MAX) const;
 };
 
 [[noreturn]] void fail_cut_short(const std::string& origin);

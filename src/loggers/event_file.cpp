@@ -97,11 +97,7 @@ EventFile::EventFile(const std::filesystem::path& folder)
   write(0, Proto().bytes(event_field::file_version, "brain.Event:2"));
 }
 
-bool EventFile::is_intact() const {
-  // Some network file systems report a stale size by name.
-  const std::optional<uint64_t> size = file_.size_if_in_place();
-  return size && (*size == size_ || file_.size() == size_);
-}
+bool EventFile::is_intact() const { return file_.is_intact(size_); }
 
 void EventFile::restore(const std::filesystem::path& folder) {
   make_folders(folder);

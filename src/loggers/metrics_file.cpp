@@ -156,10 +156,7 @@ void MetricsFile::append(int64_t epoch, int64_t step, const Metrics& values) {
 }
 
 bool MetricsFile::is_intact() const {
-  if (!file_) return fs::is_directory(path_.parent_path());
-  // Some network file systems report a stale size by name.
-  const std::optional<uint64_t> size = file_->size_if_in_place();
-  return size && (*size == size_ || file_->size() == size_);
+  return file_ ? file_->is_intact(size_) : fs::is_directory(path_.parent_path());
 }
 
 void MetricsFile::restore(fs::path path) {

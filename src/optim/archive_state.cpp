@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "core/parse_number.h"
 #include "core/tensor_id.h"
 
 namespace fulgur::detail {
@@ -38,10 +38,8 @@ namespace {
 constexpr std::string_view parameter_mark = "parameter:";
 
 std::string address_to_name(const std::string& text, const ParameterNames& names) {
-  uintptr_t address = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, address).ptr != end) return text;
-  const std::string* name = names.name_of(std::bit_cast<const void*>(address));
+  const auto address = parse_number<uintptr_t>(text);
+  const std::string* name = address ? names.name_of(std::bit_cast<const void*>(*address)) : nullptr;
   return name ? std::string(parameter_mark) + *name : text;
 }
 

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -17,6 +16,7 @@
 #include "core/environment.h"
 #include "core/fail.h"
 #include "core/files.h"
+#include "core/parse_number.h"
 #include "core/text.h"
 
 namespace fulgur::detail {
@@ -121,9 +121,8 @@ void choose_certificates(bool uses_tls, HttpOptions& http) {
 long request_timeout(long otherwise) {
   const std::string text = trimmed(environment_variable("MLFLOW_HTTP_REQUEST_TIMEOUT"));
   if (text.empty()) return otherwise;
-  long seconds = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, seconds).ptr != end || seconds < 1)
+  const long seconds = parse_number<long>(text).value_or(0);
+  if (seconds < 1)
     fail("MLflowLogger: MLFLOW_HTTP_REQUEST_TIMEOUT must be whole seconds, but is \"{}\"", text);
   return seconds;
 }
