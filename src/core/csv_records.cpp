@@ -1,7 +1,6 @@
 #include "core/csv_records.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/csv_text.h"
 #include "core/text.h"
@@ -10,8 +9,9 @@ namespace fulgur::detail::csv {
 
 namespace {
 
-/// Without the apostrophe that keeps a spreadsheet from running it as a formula.
-std::string_view unguarded(std::string_view cell, bool quoted) {
+/// Trimmed, and without the apostrophe that keeps a spreadsheet from running it as a formula.
+std::string_view cleaned(std::string_view cell, bool quoted) {
+  cell = trim(cell);
   // Some exports put all text in apostrophes, as in '-'.
   if (!cell.starts_with('\'') || (!quoted && cell.ends_with('\''))) return cell;
   return cell.substr(is_formula(cell) ? 1 : 0);
@@ -28,14 +28,6 @@ std::vector<std::string> Record::texts() const {
   }
   return all;
 }
-
-RecordReader::RecordReader(std::string_view text, char delimiter, int64_t first_line,
-                           const std::vector<int64_t>& skipped, CellText cells)
-    : text_(text),
-      delimiter_(delimiter),
-      first_line_(first_line),
-      skipped_(skipped.begin(), skipped.end()),
-      verbatim_(cells == CellText::verbatim) {}
 
 bool RecordReader::next(Record& record) {
   record.empty_cells_above = 0;
@@ -63,7 +55,8 @@ bool RecordReader::next(Record& record) {
 
 bool RecordReader::skip_line() {
   // Text that is copied from a chat or a README may still have its fence.
-  if (line_ >= first_line_ && !skipped_.contains(line_) && !text_.substr(at_).starts_with("```"))
+  if (line_ >= format_.first_line && !format_.skipped_lines.contains(line_) &&
+      !text_.substr(at_).starts_with("```"))
     return false;
   at_ = std::min(text_.find('\n', at_), text_.size() - 1) + 1;
   ++line_;
@@ -76,18 +69,16 @@ std::string_view RecordReader::take_bare_cell() {
   return text_.substr(begin, at_ - begin);
 }
 
-std::string_view RecordReader::cleaned(std::string_view cell, bool quoted) const {
-  return verbatim_ ? cell : unguarded(trim(cell), quoted);
-}
-
 std::string_view RecordReader::take_cell(Record& record) {
   const size_t begin = at_;
-  at_ = std::min(text_.find_first_not_of(delimiter_ == '\t' ? " " : " \t", at_), text_.size());
+  at_ =
+      std::min(text_.find_first_not_of(format_.delimiter == '\t' ? " " : " \t", at_), text_.size());
   // Exports for Excel write ="007", which keeps the zeros.
   if (text_.substr(at_).starts_with("=\"")) ++at_;
   if (at_ == text_.size() || text_[at_] != '"') {
-    if (verbatim_) at_ = begin;
-    return cleaned(take_bare_cell(), /*quoted=*/false);
+    if (!format_.verbatim) return cleaned(take_bare_cell(), /*quoted=*/false);
+    at_ = begin;
+    return take_bare_cell();
   }
 
   size_t close = text_.find('"', at_ + 1);
@@ -102,7 +93,7 @@ std::string_view RecordReader::take_cell(Record& record) {
       const std::string_view cell = text_.substr(open + 1, close - open - 1);
       line_ += std::ranges::count(cell, '\n');
       if (escaped) record.escaped.push_back(record.cells.size());
-      return cleaned(cell, /*quoted=*/true);
+      return format_.verbatim ? cell : cleaned(cell, /*quoted=*/true);
     }
     at_ = open;
   }

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace fulgur::detail::csv {
@@ -26,34 +27,32 @@ struct Record {
   std::vector<std::string> texts() const;
 };
 
-enum class CellText : uint8_t {
-  cleaned,  ///< Trimmed, and without the apostrophe that guards a formula.
-  verbatim,
+struct Format {
+  char delimiter = ',';
+  int64_t first_line = 1;  ///< Earlier lines, like the skipped ones, need not be CSV at all.
+  std::set<int64_t> skipped_lines{};
+  bool verbatim = false;  ///< Cells keep their spaces, and the apostrophe that guards a formula.
 };
 
 /// Splits text into records, and skips empty ones. It never throws, so that delimiters can be
 /// tried out: a record with too many cells is cut off just beyond `most_columns`.
 class RecordReader {
  public:
-  /// The lines before `first_line` and those of `skipped` need not be CSV at all.
-  RecordReader(std::string_view text, char delimiter, int64_t first_line,
-               const std::vector<int64_t>& skipped, CellText cells = CellText::cleaned);
+  RecordReader(std::string_view text, Format format) : text_(text), format_(std::move(format)) {}
 
   /// False at the end of the text.
   bool next(Record& record);
 
  private:
   bool skip_line();
-  bool is_delimiter(char c) const { return c == delimiter_ || (c == '\t' && delimiter_ == ' '); }
+  bool is_delimiter(char c) const {
+    return c == format_.delimiter || (c == '\t' && format_.delimiter == ' ');
+  }
   std::string_view take_bare_cell();
-  std::string_view cleaned(std::string_view cell, bool quoted) const;
   std::string_view take_cell(Record& record);
 
   std::string_view text_;
-  char delimiter_;
-  int64_t first_line_;
-  std::set<int64_t> skipped_;
-  bool verbatim_;
+  Format format_;
   size_t at_ = 0;
   int64_t line_ = 1;
 };

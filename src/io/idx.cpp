@@ -2,43 +2,18 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <zlib.h>
 
-#include <cerrno>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 #include "core/fail.h"
 #include "fulgur/io/numpy.h"
-#include "io/stored_array.h"
+#include "io/gzip_stream.h"
 
 namespace fulgur {
 
 namespace {
-
-/// zlib passes a file that is not gzipped through as it is.
-detail::ByteStream open_gzip(const std::filesystem::path& path, const std::string& origin) {
-  const std::shared_ptr<gzFile_s> file(gzopen(path.c_str(), "rbe"), gzclose);
-  if (!file) {
-    detail::fail("{} cannot be opened: {}", origin, std::generic_category().message(errno));
-  }
-  return {origin, [file, origin](char* buffer, size_t size) {
-            const size_t got = gzfread(buffer, 1, size, file.get());
-            const int code = errno;
-            // After every read, since the next one forgets that the archive was cut.
-            int status = Z_OK;
-            gzerror(file.get(), &status);
-            if (status == Z_BUF_ERROR) detail::fail_cut_short(origin);
-            if (status == Z_ERRNO) {
-              detail::fail("{} cannot be read: {}", origin, std::generic_category().message(code));
-            }
-            if (status != Z_OK) detail::fail("{} is damaged; fetch or save it again", origin);
-            return got;
-          }};
-}
 
 /// The file begins with two zeros, the type's code and the number of axes.
 std::optional<at::ScalarType> idx_type(std::string_view magic) {
@@ -65,7 +40,7 @@ std::optional<at::ScalarType> idx_type(std::string_view magic) {
 
 torch::Tensor read_idx(const std::filesystem::path& path) {
   const std::string origin = fmt::format("read_idx: \"{}\"", path.string());
-  const detail::ByteStream stream = open_gzip(path, origin);
+  const detail::ByteStream stream = detail::open_gzip(path, origin);
   const std::string magic = stream.read_up_to(4);
   const std::optional<at::ScalarType> type = idx_type(magic);
   if (!type) {

@@ -16,7 +16,7 @@ namespace {
 std::vector<std::string> header_names(std::string_view header) {
   header = header.substr(0, header.find_last_not_of("\r\n") + 1);
   csv::Record record;
-  if (!csv::RecordReader(header, ',', 1, {}, csv::CellText::verbatim).next(record)) return {""};
+  if (!csv::RecordReader(header, {.verbatim = true}).next(record)) return {""};
   std::vector<std::string> names = record.texts();
   for (std::string& name : names) name.erase(0, name.starts_with('\'') ? 1 : 0);
   return names;

@@ -1,11 +1,10 @@
 #include "cli/tool/sheet.h"
 
 #include <algorithm>
-#include <charconv>
-#include <system_error>
 #include <utility>
 
 #include "core/csv_records.h"
+#include "core/parse_number.h"
 
 namespace fulgur::detail {
 
@@ -46,7 +45,7 @@ bool ungroup(std::string& number, char decimal_mark) {
 
 std::vector<SheetRow> split_rows(std::string_view text, char delimiter, size_t most) {
   std::vector<SheetRow> rows;
-  csv::RecordReader reader(text, delimiter, 1, {}, csv::CellText::verbatim);
+  csv::RecordReader reader(text, {.delimiter = delimiter, .verbatim = true});
   for (csv::Record record; rows.size() < most && reader.next(record);) {
     SheetRow row{.line = record.line, .cells = record.texts(), .has_line_end = record.has_line_end};
     std::ranges::for_each(row.cells, trim_cell);
@@ -65,10 +64,8 @@ std::optional<double> sheet_number(std::string_view cell, char decimal_mark) {
   if (is_percent) text.erase(text.find_last_not_of("% ") + 1);
   if (text.empty() || !ungroup(text, decimal_mark)) return std::nullopt;
   std::ranges::replace(text, decimal_mark, '.');
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return is_percent ? value / 100 : value;
+  const std::optional<double> value = parse_number<double>(text);
+  return value && is_percent ? *value / 100 : value;
 }
 
 }  // namespace fulgur::detail

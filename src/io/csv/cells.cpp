@@ -21,8 +21,6 @@ double c_number(std::string_view text, char mark = '.') {
   return result.ptr == text.end() && (result.ec == std::errc() || underflow) ? value : NAN;
 }
 
-bool only_digits(std::string_view text) { return std::ranges::all_of(text, is_digit); }
-
 /// Whether these are digits in groups of thousands, or of lakhs and crores.
 bool well_grouped(std::string_view whole) {
   const size_t first = std::ranges::find_if_not(whole, is_digit) - whole.begin();
@@ -99,7 +97,7 @@ ParsedValues read_number(std::string_view cell) {
     const char mark = decimal_marks[i][0];
     const double value = c_number(cell, mark);
     if (std::isnan(value)) continue;
-    if (std::ranges::find(cell, mark) == cell.end()) return {.values = {value, value, NAN}};
+    if (cell.find(mark) == std::string_view::npos) return {.values = {value, value, NAN}};
     take_prefix(cell, "-");
     ParsedValues readings;
     readings.values[i] = value;
@@ -112,14 +110,12 @@ ParsedValues read_number(std::string_view cell) {
   return read_formatted_number(plain(cell));
 }
 
-ParsedValues read_cell(std::string_view cell, ColumnKind kind, bool asked, int64_t year_max) {
+ParsedValues read_cell(std::string_view cell, ColumnKind kind, bool asked, int year_max) {
   if (kind == ColumnKind::number) return read_number(cell);
   if (kind == ColumnKind::time) return read_time(cell);
-  if (kind == ColumnKind::date) {
-    if (asked && cell.size() == 8 && std::ranges::all_of(cell, is_digit))
-      return read_date(std::string(cell).insert(6, "-").insert(4, "-"), posix_year_max);
-    return read_date(cell, static_cast<int>(year_max));
-  }
+  if (kind == ColumnKind::date && asked && cell.size() == 8 && only_digits(cell))
+    return read_date(std::string(cell).insert(6, "-").insert(4, "-"), year_max);
+  if (kind == ColumnKind::date) return read_date(cell, year_max);
   if (kind != ColumnKind::boolean || cell.size() > 16) return {};
   const std::string word = plain(cell);
   if (is_one_of(word, {"true", "yes", "wahr", "vrai", "verdadero"})) return ParsedValues::always(1);
@@ -142,7 +138,7 @@ bool means_missing(std::string_view cell, bool among_texts) {
 std::optional<ColumnKind> kind_of(std::string_view cell) {
   for (const ColumnKind kind :
        {ColumnKind::number, ColumnKind::boolean, ColumnKind::date, ColumnKind::time}) {
-    if (read_cell(cell, kind, /*asked=*/false).fits_any()) return kind;
+    if (read_cell(cell, kind, /*asked=*/false, posix_year_max).fits_any()) return kind;
   }
   if (means_missing(cell, /*among_texts=*/false)) return std::nullopt;
   return ColumnKind::text;

@@ -15,13 +15,14 @@ namespace fulgur::detail::csv {
 constexpr std::array<std::string_view, 2> decimal_marks = {".", ","};
 constexpr std::array<std::string_view, 3> date_orders = {"dmy", "mdy", "ymd"};
 /// POSIX reads the year 68 as 2068, and 69 as 1969.
-constexpr int64_t posix_year_max = 2068;
+constexpr int posix_year_max = 2068;
+constexpr double day_seconds = 86400;
 
 /// What a cell means under each convention; NaN under those that it does not fit.
 struct ParsedValues {
   std::array<double, 3> values{NAN, NAN, NAN};
-  /// Bits of the conventions that are too rare for such a cell to be assumed unasked.
-  unsigned rare = 0;
+  /// The conventions that are too rare for such a cell to be assumed unasked.
+  std::array<bool, 3> rare{};
   std::string_view unit{};  ///< "%" or a currency.
 
   static ParsedValues always(double value) { return {.values = {value, value, value}}; }
@@ -33,8 +34,7 @@ ParsedValues read_number(std::string_view cell);
 ParsedValues read_date(std::string_view cell, int year_max);
 ParsedValues read_time(std::string_view cell);
 /// `asked` admits the spellings that would not give the kind away, such as 20240131 or Y.
-ParsedValues read_cell(std::string_view cell, ColumnKind kind, bool asked,
-                       int64_t year_max = posix_year_max);
+ParsedValues read_cell(std::string_view cell, ColumnKind kind, bool asked, int year_max);
 
 /// Whether it is a usual spelling of a missing cell. Among texts, "None" and "-" are texts.
 bool means_missing(std::string_view cell, bool among_texts);

@@ -2,7 +2,6 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <vector>
 
 #include "core/unicode.h"
@@ -63,8 +62,9 @@ std::string name_key(std::string_view name) {
 }
 
 std::string spelling_key(std::string_view text) {
-  const std::string key = fold(text);
-  return key.substr(0, key.size() - (key.size() > 1 && key.ends_with('.') ? 1 : 0));
+  std::string key = fold(text);
+  if (key.size() > 1 && key.ends_with('.')) key.pop_back();
+  return key;
 }
 
 std::string shown(std::string_view text) {

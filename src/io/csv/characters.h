@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,7 @@
 namespace fulgur::detail::csv {
 
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+inline bool only_digits(std::string_view text) { return std::ranges::all_of(text, is_digit); }
 
 /// Composes accents with their letters, and replaces no-break spaces by plain ones.
 std::string tidy(std::string_view text);

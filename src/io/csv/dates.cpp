@@ -1,3 +1,4 @@
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,8 +14,6 @@
 namespace fulgur::detail::csv {
 
 namespace {
-
-constexpr int seconds_a_day = 86400;
 
 /// A run of digits, or the name of a month.
 struct DatePart {
@@ -75,8 +74,8 @@ double take_clock(std::string_view& text) {
     hours.value = hours.value % 12 + (late ? 12 : 0);
   }
   const double time = hours.value * 3600 + minutes.value * 60 + seconds.value +
-                      fraction.value / std::pow(10.0, static_cast<double>(fraction.digits));
-  return time <= seconds_a_day ? time : NAN;
+                      fraction.value / std::pow(10.0, fraction.digits);
+  return time <= day_seconds ? time : NAN;
 }
 
 /// The seconds by which a zone is ahead of UTC, or NaN.
@@ -97,8 +96,9 @@ double midnight_of(DatePart year, DatePart month, DatePart day, int year_max = p
     return NAN;
   if (year.digits == 2) year.value = year_max - (year_max - year.value) % 100;
   const auto date = std::chrono::year(year.value) / month.value / day.value;
-  if (!date.ok()) return NAN;
-  return std::chrono::duration<double>(std::chrono::sys_days(date).time_since_epoch()).count();
+  return date.ok()
+             ? std::chrono::sys_days(date).time_since_epoch() / std::chrono::duration<double>(1)
+             : NAN;
 }
 
 /// 2024-01, 01/2024 and Jan 2024 are the first of the month.
@@ -121,7 +121,7 @@ ParsedValues read_day(DatePart a, DatePart b, DatePart c, std::string_view separ
     return {};
   return {.values = {midnight_of(c, b, a, year_max), midnight_of(c, a, b, year_max),
                      midnight_of(a, b, c, year_max)},
-          .rare = (dotted ? 0b010U : 0U) | (separator == "-" ? 0U : 0b100U)};
+          .rare = {false, dotted, separator != "-"}};
 }
 
 }  // namespace
@@ -157,20 +157,17 @@ ParsedValues read_time(std::string_view cell) {
 }
 
 std::string time_text(double seconds) {
-  const int64_t micros = std::llround(seconds * 1e6), whole = micros / 1'000'000;
-  std::string text = fmt::format("{:02}:{:02}:{:02}.{:06}", whole / 3600, whole / 60 % 60,
-                                 whole % 60, micros % 1'000'000);
+  const std::chrono::microseconds time(std::llround(seconds * 1e6));
+  std::string text = fmt::format("{:02}:{:%M:%S}", time / std::chrono::hours(1), time);
   text.erase(text.find_last_not_of('0') + 1);
-  return text.ends_with('.') ? text.substr(0, text.size() - 1) : text;
+  if (text.ends_with('.')) text.pop_back();
+  return text;
 }
 
 std::string date_text(double seconds) {
-  const double days = std::floor(seconds / seconds_a_day), time = seconds - days * seconds_a_day;
-  const std::chrono::year_month_day date{
-      std::chrono::sys_days(std::chrono::days(std::lround(days)))};
-  return fmt::format("{:04}-{:02}-{:02}{}", static_cast<int>(date.year()),
-                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()),
-                     time == 0 ? "" : " " + time_text(time));
+  const double midnight = std::floor(seconds / day_seconds) * day_seconds;
+  const std::string date = fmt::format("{:%F}", fmt::gmtime(std::lround(midnight)));
+  return seconds == midnight ? date : date + " " + time_text(seconds - midnight);
 }
 
 }  // namespace fulgur::detail::csv

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fulgur/io/table_encoder.h"
+#include "io/csv/cells.h"
 #include "io/csv/request.h"
 
 namespace fulgur::detail::csv {
@@ -12,7 +13,7 @@ namespace fulgur::detail::csv {
 /// The fitted encoding of one column. Checkpoints store it, so its meaning must not change.
 struct ColumnCode {
   std::string name;
-  ColumnKind kind;
+  ColumnKind kind{};
   double mean = 0;
   double deviation = 1;
   bool marks_missing = false;             ///< Whether a feature says that the cell is missing.
@@ -31,7 +32,6 @@ struct Encoding {
 
 Encoding fit_encoding(const Table& table, const TableEncoderOptions& options);
 
-constexpr double day_period = 86400, week_period = 7 * day_period;
-constexpr double year_period = 365.2425 * day_period;
+constexpr double week_seconds = 7 * day_seconds, year_seconds = 365.2425 * day_seconds;
 
 }  // namespace fulgur::detail::csv

@@ -1,99 +1,102 @@
+
 #include <algorithm>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
-#include "io/csv/cells.h"
 #include "io/csv/encoding.h"
 
 namespace fulgur {
 
-using detail::fail, detail::csv::ColumnCode, detail::csv::kind_names;
+namespace detail::csv {
 
 namespace {
 
-/// A list is a State whose names count from 0.
-template <class Items, class Save = std::identity>
-State saved_list(const Items& items, Save save = {}) {
-  State list;
-  for (size_t i = 0; i < items.size(); ++i) list.set(std::to_string(i), save(items[i]));
-  return list;
-}
+/// Saves fields in a State or loads them from it, so that each key stands once.
+struct Archive {
+  State& state;
+  bool loads;
 
-template <class T>
-std::vector<T> loaded_list(const State& state, std::string_view name) {
-  const auto list = state.get<State>(name);
-  std::vector<T> items(list.keys().size());
-  for (size_t i = 0; i < items.size(); ++i) items[i] = list.get<T>(std::to_string(i));
-  return items;
-}
+  template <class T>
+  void field(const std::string& key, T& value) {
+    if constexpr (requires { fields(value); }) {
+      State inner = loads ? state.get<State>(key) : State();
+      Archive{inner, loads}.fields(value);
+      if (!loads) state.set(key, inner);
+    } else if (loads) {
+      value = state.get<T>(key);
+    } else {
+      state.set(key, value);
+    }
+  }
 
-State saved_code(const ColumnCode& code) {
-  return {{"name", code.name},
-          {"kind", detail::csv::kind_name(code.kind)},
-          {"mean", code.mean},
-          {"deviation", code.deviation},
-          {"marks_missing", code.marks_missing},
-          {"categories", saved_list(code.categories)},
-          {"has_rare", code.has_rare},
-          {"levels", saved_list(code.levels)},
-          {"periods", saved_list(code.periods)}};
-}
+  template <class T>
+  void field(const std::string& key, std::optional<T>& value) {
+    if (loads && state.contains(key)) value.emplace();
+    if (value) field(key, *value);
+  }
 
-ColumnCode loaded_code(const State& state) {
-  const auto name = state.get<std::string>("kind");
-  const auto* kind = std::ranges::find(kind_names, name);
-  if (kind == kind_names.end())
-    fail("TableEncoder: the state has the unknown column kind {}; use a later Fulgur", name);
-  return {.name = state.get<std::string>("name"),
-          .kind = static_cast<ColumnKind>(kind - kind_names.begin()),
-          .mean = state.get<double>("mean"),
-          .deviation = state.get<double>("deviation"),
-          .marks_missing = state.get<bool>("marks_missing"),
-          .categories = loaded_list<std::string>(state, "categories"),
-          .has_rare = state.get<bool>("has_rare"),
-          .levels = loaded_list<double>(state, "levels"),
-          .periods = loaded_list<double>(state, "periods")};
-}
+  /// A list is a State whose names count from 0.
+  template <class T>
+  void fields(std::vector<T>& items) {
+    if (loads) items.resize(state.keys().size());
+    for (size_t i = 0; i < items.size(); ++i) field(std::to_string(i), items[i]);
+  }
+
+  void fields(ColumnCode& code) {
+    std::string kind(kind_name(code.kind));
+    field("kind", kind);
+    const auto* known = std::ranges::find(kind_names, kind);
+    if (known == kind_names.end())
+      fail("TableEncoder: the state has the unknown column kind {}; use a later Fulgur", kind);
+    code.kind = static_cast<ColumnKind>(known - kind_names.begin());
+    field("name", code.name);
+    field("mean", code.mean);
+    field("deviation", code.deviation);
+    field("marks_missing", code.marks_missing);
+    field("categories", code.categories);
+    field("has_rare", code.has_rare);
+    field("levels", code.levels);
+    field("periods", code.periods);
+  }
+
+  void fields(Dialect& dialect) {
+    field("date_order", dialect.date_order);
+    field("decimal_mark", dialect.decimal_mark);
+    field("delimiter", dialect.delimiter);
+    field("exact_text", dialect.exact_text);
+    field("missing", dialect.missing);
+  }
+
+  void fields(Encoding& encoding) {
+    field("inputs", encoding.inputs);
+    field("target", encoding.target);
+    if (state.contains("id_columns") || !encoding.id_columns.empty())
+      field("id_columns", encoding.id_columns);
+    field("csv", encoding.dialect);
+    field("two_digit_year_max", encoding.dialect.two_digit_year_max);
+  }
+};
 
 }  // namespace
 
+}  // namespace detail::csv
+
 void TableEncoder::save_state(State& state) const {
   if (!encoding_) return;
-  const auto& [inputs, target, id_columns, dialect] = *encoding_;
-  state.set("inputs", saved_list(inputs, saved_code));
-  if (target) state.set("target", saved_code(*target));
-  if (!id_columns.empty()) state.set("id_columns", saved_list(id_columns));
-  if (dialect.two_digit_year_max) state.set("two_digit_year_max", *dialect.two_digit_year_max);
-  state.set("csv", State{{"date_order", dialect.date_order},
-                         {"decimal_mark", dialect.decimal_mark},
-                         {"delimiter", dialect.delimiter},
-                         {"exact_text", dialect.exact_text},
-                         {"missing", saved_list(dialect.missing)}});
+  detail::csv::Encoding copy = *encoding_;
+  detail::csv::Archive{state, /*loads=*/false}.fields(copy);
 }
 
 void TableEncoder::load_state(const State& state) {
   if (state.empty()) return encoding_.reset();
   if (!state.contains("inputs") || !state.contains("csv"))
-    fail("TableEncoder: this state was not saved by a TableEncoder");
-  detail::csv::Encoding encoding;
-  for (const State& input : loaded_list<State>(state, "inputs"))
-    encoding.inputs.push_back(loaded_code(input));
-  if (state.contains("target")) encoding.target = loaded_code(state.get<State>("target"));
-  if (state.contains("id_columns"))
-    encoding.id_columns = loaded_list<std::string>(state, "id_columns");
-  const auto dialect = state.get<State>("csv");
-  encoding.dialect = {.date_order = dialect.get<std::string>("date_order"),
-                      .decimal_mark = dialect.get<std::string>("decimal_mark"),
-                      .delimiter = dialect.get<std::string>("delimiter"),
-                      .exact_text = dialect.get<bool>("exact_text"),
-                      .missing = loaded_list<std::string>(dialect, "missing")};
-  if (state.contains("two_digit_year_max"))
-    encoding.dialect.two_digit_year_max = state.get<int64_t>("two_digit_year_max");
-  encoding_ = std::make_shared<const detail::csv::Encoding>(std::move(encoding));
+    detail::fail("TableEncoder: this state was not saved by a TableEncoder");
+  State copy = state;
+  const auto encoding = std::make_shared<detail::csv::Encoding>();
+  detail::csv::Archive{copy, /*loads=*/true}.fields(*encoding);
+  encoding_ = encoding;
 }
 
 }  // namespace fulgur

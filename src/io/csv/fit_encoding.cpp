@@ -5,14 +5,11 @@
 #include <cmath>
 #include <functional>
 #include <iterator>
-#include <ranges>
 #include <set>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
-#include "io/csv/cells.h"
 #include "io/csv/characters.h"
 #include "io/csv/encoding.h"
 
@@ -21,24 +18,35 @@ namespace fulgur::detail::csv {
 namespace {
 
 /// The cells of a column that are neither missing nor infinite.
-struct ValueCounts {
-  explicit ValueCounts(const Column& column) {
+struct FiniteValues {
+  explicit FiniteValues(const Column& column) {
     std::ranges::copy_if(values_of(column), std::back_inserter(sorted),
                          [](double value) { return std::isfinite(value); });
+    const bool ordered =
+        std::ranges::is_sorted(sorted) || std::ranges::is_sorted(sorted, std::greater());
     std::ranges::sort(sorted);
-    for (size_t i = 0; i < sorted.size(); ++i) {
-      if (i == 0 || sorted[i] != sorted[i - 1]) counts.emplace_back(sorted[i], 0);
-      ++counts.back().second;
-    }
+    std::ranges::unique_copy(sorted, std::back_inserter(distinct));
     has_missing = std::ssize(sorted) < column.size();
+
+    const size_t cells = sorted.size(), least = column.kind() == ColumnKind::text ? 5 : 3;
+    unique = (distinct.size() == cells && cells >= least) ||
+             (distinct.size() * 2 > cells && distinct.size() > 20);
+    if (column.kind() != ColumnKind::number || cells < least) return;
+    integers = std::ranges::count_if(sorted, [](double v) { return v == std::floor(v); });
+    if (integers < cells || distinct.size() * 10 < cells * 9) return;
+    dense = sorted.back() - sorted.front() < static_cast<double>(2 * cells);
+    monotonic = ordered;
   }
 
-  std::vector<double> sorted;
-  std::vector<std::pair<double, size_t>> counts;
+  std::vector<double> sorted, distinct;
   bool has_missing;
+  // The evidence that the column identifies rows.
+  size_t integers = 0;
+  bool unique = false;                    ///< Whether most cells differ.
+  bool dense = false, monotonic = false;  ///< Of integers that nearly all differ.
 };
 
-void learn_scale(const ValueCounts& values, ColumnCode& code) {
+void learn_scale(const FiniteValues& values, ColumnCode& code) {
   // In long double, the squares of the largest doubles do not overflow.
   long double sum = 0, squares = 0;
   for (const double value : values.sorted) sum += value;
@@ -46,65 +54,45 @@ void learn_scale(const ValueCounts& values, ColumnCode& code) {
   for (const double value : values.sorted) squares += (value - mean) * (value - mean);
   code.mean = static_cast<double>(mean);
   const auto deviation = static_cast<double>(std::sqrt(squares / values.sorted.size()));
-  if (values.counts.size() > 1 && deviation > 0) code.deviation = deviation;
+  if (values.distinct.size() > 1 && deviation > 0) code.deviation = deviation;
 }
 
 /// The cycles that the times go round at least once, and at more than one phase.
-void learn_periods(const ValueCounts& values, ColumnCode& code) {
+void learn_periods(const FiniteValues& values, ColumnCode& code) {
   const double span = values.sorted.back() - values.sorted.front();
-  for (const double period : {day_period, week_period, year_period}) {
+  for (const double period : {day_seconds, week_seconds, year_seconds}) {
     const bool varies = std::ranges::any_of(values.sorted, [&](double time) {
       return std::fmod(time - values.sorted.front(), period) != 0;
     });
     const bool covered =
-        code.kind == ColumnKind::time ? period == day_period : span >= 0.9 * period;
+        code.kind == ColumnKind::time ? period == day_seconds : span >= 0.9 * period;
     if (varies && covered) code.periods.push_back(period);
   }
 }
 
-void learn_categories(const Column& column, const ValueCounts& values, size_t most,
+void learn_categories(const Column& column, const FiniteValues& values, size_t most,
                       ColumnCode& code) {
-  auto counts = values.counts;
-  std::ranges::stable_sort(counts, std::greater(), [](const auto& count) { return count.second; });
+  const auto count = [&](double value) {
+    return std::ranges::equal_range(values.sorted, value).size();
+  };
+  std::vector<double> kept = values.distinct;
+  std::ranges::stable_sort(kept, std::greater(), count);
   // In a table of some size, a feature for one row can only learn that row by heart.
-  if (values.sorted.size() >= 50 && counts[0].second > 1)
-    std::erase_if(counts, [](const auto& count) { return count.second == 1; });
-  counts.resize(std::min(counts.size(), most));
-  code.has_rare = counts.size() < values.counts.size();
-  std::ranges::sort(counts);
-  for (const auto& count : counts)
-    code.categories.push_back(column.categories().at(static_cast<size_t>(count.first)));
+  if (values.sorted.size() >= 50 && count(kept[0]) > 1)
+    std::erase_if(kept, [&](double value) { return count(value) == 1; });
+  kept.resize(std::min(kept.size(), most));
+  code.has_rare = kept.size() < values.distinct.size();
+  std::ranges::sort(kept);
+  for (const double index : kept)
+    code.categories.push_back(column.categories().at(std::lround(index)));
 }
 
-/// What a column's values say about whether it identifies rows.
-struct IdEvidence {
-  IdEvidence(const Column& column, const ValueCounts& values) {
-    const auto& [sorted, counts, has_missing] = values;
-    const size_t cells = sorted.size(), least = column.kind() == ColumnKind::text ? 5 : 3;
-    unique = (counts.size() == cells && cells >= least) ||
-             (counts.size() * 2 > cells && counts.size() > 20);
-    if (column.kind() != ColumnKind::number || cells < least) return;
-    const auto whole = std::ranges::count_if(sorted, [](double v) { return v == std::floor(v); });
-    integers = static_cast<double>(whole) / static_cast<double>(cells);
-    if (integers < 1 || counts.size() * 10 < cells * 9) return;
-    dense = sorted.back() - sorted.front() < 2 * static_cast<double>(cells);
-    auto in_order =
-        values_of(column) | std::views::filter([](double v) { return std::isfinite(v); });
-    monotonic = std::ranges::equal(in_order, sorted) ||
-                std::ranges::equal(in_order, sorted | std::views::reverse);
-  }
-
-  double integers = 0;                    ///< Their share of the cells.
-  bool unique = false;                    ///< Whether most cells differ.
-  bool dense = false, monotonic = false;  ///< Of integers that nearly all differ.
-};
-
 /// "identifiers" or the like if the column identifies rows, and otherwise empty.
-std::string_view identifier_kind(const Column& column, const IdEvidence& is, bool has_header) {
+std::string_view identifier_kind(const Column& column, const FiniteValues& is, bool has_header) {
   if (column.kind() == ColumnKind::text) return is.unique ? "names or codes" : "";
   const std::string name = fold(column.name());
   // The index of pandas or R, in which a repeated row 12 is 12 again, or 12.1.
-  if (is.integers > 0.5 &&
+  if (is.integers * 2 > is.sorted.size() &&
       ((name == "column 1" && (has_header || is.dense)) || name.starts_with("unnamed: 0") ||
        is_one_of(name,
                  {"...1", " index level 0 ", "rowname", "rownames", "row names", "row.names"})))
@@ -121,12 +109,12 @@ std::string_view identifier_kind(const Column& column, const IdEvidence& is, boo
       is_one_of(last_word, {"#", "case", "idx", "index", "n", "no", "no.", "nr", "nr.", "num",
                             "number", "obs", "record", "row", "sample"});
   const bool named = named_as_id || (named_as_counter && is.dense);
-  return named && is.integers == 1 && is.unique ? "identifiers" : "";
+  return named && is.integers == is.sorted.size() && is.unique ? "identifiers" : "";
 }
 
-ColumnCode fit_input(const Column& column, const ValueCounts& values, size_t most_categories) {
-  ColumnCode code{.name = column.name(), .kind = column.kind()};
-  code.marks_missing = values.has_missing;
+ColumnCode fit_input(const Column& column, const FiniteValues& values, size_t most_categories) {
+  ColumnCode code{
+      .name = column.name(), .kind = column.kind(), .marks_missing = values.has_missing};
   if (code.kind == ColumnKind::text) learn_categories(column, values, most_categories, code);
   if (code.kind != ColumnKind::text) learn_scale(values, code);
   if (code.kind == ColumnKind::date || code.kind == ColumnKind::time) learn_periods(values, code);
@@ -134,22 +122,22 @@ ColumnCode fit_input(const Column& column, const ValueCounts& values, size_t mos
 }
 
 ColumnCode fit_target(const Column& column, bool classify) {
-  const ValueCounts values(column);
+  const FiniteValues values(column);
   const std::string name = shown(column.name());
-  if (values.counts.size() < 2) {
+  if (values.distinct.size() < 2) {
     fail("TableEncoder: the target {} has {} in the {} training rows, so there is nothing to learn",
-         name, values.counts.empty() ? "no value" : "one value only", column.size());
+         name, values.distinct.empty() ? "no value" : "one value only", column.size());
   }
   ColumnCode code{.name = column.name(), .kind = column.kind()};
   if (!classify) {
     if (!column.categories().empty()) {
       fail("TableEncoder: the target {} holds text, such as {}, so it can only be classified", name,
-           shown(column.categories().at(static_cast<size_t>(values.sorted[0]))));
+           shown(column.categories().at(std::lround(values.sorted[0]))));
     }
     learn_scale(values, code);
     return code;
   }
-  for (const auto& count : values.counts) code.levels.push_back(count.first);
+  code.levels = values.distinct;
   const Column classes(column.name(), code.kind, at::tensor(code.levels), column.categories());
   for (int64_t i = 0; i < classes.size(); ++i) code.categories.push_back(classes.text(i));
   if (code.kind == ColumnKind::text) code.levels.clear();
@@ -170,20 +158,18 @@ Encoding fit_encoding(const Table& table, const TableEncoderOptions& options) {
   for (const std::string& name : options.keep_columns) kept.insert(table[name].name());
 
   const auto unnamed = [](const Column& one) {
-    const std::string name = fold(one.name());
-    return name.starts_with("column") &&
-           name.find_first_not_of(" 0123456789", 6) == std::string::npos;
+    const std::string key = name_key(one.name());
+    return key.starts_with("column") && only_digits(key.substr(6));
   };
   const bool has_header = std::ranges::count_if(table.columns(), unnamed) < 2;
   std::vector<std::string> left_out;
   std::vector<std::string>& ids = encoding.id_columns;
   for (const Column& column : table.columns()) {
     if (encoding.target && column.name() == encoding.target->name) continue;
-    const ValueCounts values(column);
-    const bool is_constant = values.counts.size() + static_cast<size_t>(values.has_missing) < 2;
-    const IdEvidence evidence(column, values);
+    const FiniteValues values(column);
+    const bool is_constant = values.distinct.size() + values.has_missing < 2;
     const bool is_kept = kept.contains(column.name());
-    std::string_view reason = is_kept ? "" : identifier_kind(column, evidence, has_header);
+    std::string_view reason = is_kept ? "" : identifier_kind(column, values, has_header);
     if (is_constant) reason = values.sorted.empty() ? "empty" : "constant";
     if (!reason.empty()) {
       left_out.push_back(fmt::format("{} ({})", shown(column.name()), reason));
@@ -191,9 +177,8 @@ Encoding fit_encoding(const Table& table, const TableEncoderOptions& options) {
       continue;
     }
     encoding.inputs.push_back(fit_input(column, values, options.max_categories));
-    if (encoding.target && !is_kept && column.size() >= 20 &&
-        (evidence.dense || evidence.monotonic)) {
-      send_message(evidence.dense ? Severity::warning : Severity::info,
+    if (encoding.target && !is_kept && column.size() >= 20 && (values.dense || values.monotonic)) {
+      send_message(values.dense ? Severity::warning : Severity::info,
                    fmt::format("TableEncoder: {} may be row numbers, which reveal a target that "
                                "the rows were sorted by; {} to drop it, or {} to confirm it",
                                shown(column.name()), set_option("skip_columns", column.name()),

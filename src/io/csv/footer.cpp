@@ -1,3 +1,4 @@
+
 #include <algorithm>
 #include <cmath>
 #include <span>
@@ -25,15 +26,14 @@ bool names_a_summary(std::string_view cell) {
 size_t cells_filled(const Grid& grid, size_t row) {
   size_t filled = 0;
   for (size_t column = 0; column < grid.num_columns(); ++column)
-    filled += grid.cell(row, column).empty() ? 0 : 1;
+    filled += !grid.cell(row, column).empty();
   return filled;
 }
 
 void drop_footer(Grid& grid, size_t row, size_t column, std::string_view what) {
   const Place place = grid.place(row, column);
   const size_t rows = grid.drop_rows_from(row);
-  report(grid.request(), place,
-         "{} looks like {}; {} to drop the rows from here on, or {} to keep them",
+  report(place, "{} looks like {}; {} to drop the rows from here on, or {} to keep them",
          shown(grid.cell(row, column)), what, set_option("footer_rows", rows),
          set_option("footer_rows", 0));
 }
@@ -52,10 +52,7 @@ bool drop_labelled_footer(Grid& grid) {
                       kind_of(cell) == ColumnKind::text && cells_filled(grid, rows - 1) == 1;
     if (!summary && !note) continue;
     // "Average" may be one of the column's categories.
-    bool recurs = false;
-    for (size_t other = 0; other < rows && !recurs; ++other)
-      recurs = other != row && grid.cell(other, column) == cell;
-    if (recurs) continue;
+    if (std::ranges::count(grid.cells(column), cell) > 1) continue;
     drop_footer(grid, row, column, summary ? "a row of totals" : "a note");
     return true;
   }
@@ -69,14 +66,14 @@ void report_row_of_sums(Grid& grid, std::span<const ColumnScan> scans) {
     if (scan.kind != ColumnKind::number || std::isnan(scan.values[last])) continue;
     double sum = 0;
     size_t terms = 0;
-    for (size_t row = 0; row < last; ++row) {
-      if (std::isnan(scan.values[row]) || scan.values[row] == 0) continue;
-      sum += scan.values[row];
+    for (const double value : std::span(scan.values).first(last)) {
+      if (std::isnan(value) || value == 0) continue;
+      sum += value;
       ++terms;
     }
     // A spreadsheet adds the values up before it rounds them for show.
     const bool is_sum = terms >= 3 && std::abs(sum - scan.values[last]) < 1e-4 * std::abs(sum);
-    (is_sum ? summed : others).push_back(scan.column.index);
+    (is_sum ? summed : others).push_back(scan.index);
   }
   const bool has_gaps = cells_filled(grid, last) < cells_filled(grid, 0);
   if (summed.size() > others.size() && (summed.size() > 1 || has_gaps || last >= 10))

@@ -17,7 +17,7 @@ size_t count_records(const Request& request, RecordReader reader) {
   size_t count = 0;
   for (Record record; reader.next(record); ++count) {
     if (record.extent > most_columns) {
-      refuse(request, {.line = record.line},
+      refuse({request, record.line},
              "the row has more than {} cells, the limit on columns; use a .npy file", most_columns);
     }
   }
@@ -33,10 +33,9 @@ bool is_ruler(const Record& record) {
 
 }  // namespace
 
-Grid::Grid(const Request& request)
-    : request_(request), text_(load_text(request)), layout_(find_layout(request, text_)) {
-  const CsvOptions& options = request.options;
-  RecordReader reader(text_, delimiter(), first_line(), options.skip_lines);
+Grid::Grid(const Request& call) : request(call), text_(load_text(call)) {
+  layout = find_layout(request, text_);
+  RecordReader reader(text_, layout);
   const size_t records = count_records(request, reader);
   const bool has_header = options.header_line != 0;
   const size_t footer = std::min<size_t>(options.footer_rows.value_or(0), records);
@@ -44,13 +43,12 @@ Grid::Grid(const Request& request)
   Record first;
   reader.next(first);
   unescape(first);
-  const size_t offset = layout_.has_row_names ? 1 : 0;
+  const size_t offset = layout.has_row_names;
   const size_t least = offset + first.extent;
-  header_.resize(offset + first.cells.size());
-  for (size_t i = 0; has_header && i < first.extent; ++i)
-    header_[offset + i] = tidy(first.cells[i]);
+  header.resize(offset + first.cells.size());
+  for (size_t i = 0; has_header && i < first.extent; ++i) header[offset + i] = tidy(first.cells[i]);
   if (num_columns() * records > most_grid_cells)
-    refuse(request, {}, "it has over {} cells; split it, or convert it to .npy", most_grid_cells);
+    refuse({request}, "it has over {} cells; split it, or convert it to .npy", most_grid_cells);
   columns_.resize(num_columns());
   for (auto& column : columns_) column.reserve(records);
   // A badly quoted first row leaves the columns unknown, so it counts against all rows.
@@ -67,7 +65,7 @@ Grid::Grid(const Request& request)
     if (has_header && first.extent > 1 && record.cells == first.cells) continue;
     if (record.empty_cells_above >= least && std::exchange(mention_gap, false)) {
       inform("{}: rows with nothing in them are skipped; write NA in a cell to keep one",
-             describe(request, {.line = record.line - 1}));
+             describe({request, record.line - 1}));
     }
     if (set_aside(record, least, records - done)) {
       ++bad;
@@ -81,27 +79,23 @@ Grid::Grid(const Request& request)
     throw_problems(request);
   }
   if (lines_.empty()) {
-    refuse(request, {.line = first.line}, "there are no rows below the column names{}",
+    refuse(header_place(), "there are no rows below the column names{}",
            footer > 0 ? " and above the footer; check footer_rows" : "");
   }
 }
 
 void Grid::unescape(Record& record) {
+  if (record.escaped.empty()) return;
+  const std::vector<std::string> texts = record.texts();
   for (const size_t index : record.escaped) {
     std::string_view& cell = record.cells[index];
-    char* kept = text_.data() + (cell.data() - text_.data());
-    size_t size = 0;
-    for (size_t at = 0; at < cell.size(); ++at) {
-      kept[size++] = cell[at];
-      if (cell[at] == '"') ++at;
-    }
-    cell = cell.substr(0, size);
+    cell = cell.substr(0, texts[index].copy(&text_[cell.data() - text_.data()], cell.size()));
   }
 }
 
 bool Grid::set_aside(const Record& record, size_t least, size_t rows_left) {
   const bool too_long = record.extent > num_columns();
-  const bool too_short = record.cells.size() < least && !request_.options.fill_short_rows;
+  const bool too_short = record.cells.size() < least && !options.fill_short_rows;
   if (record.badly_quoted == 0 && !too_long && !too_short) return false;
   BadRows& bad = record.badly_quoted > 0 ? bad_rows_[0] : bad_rows_[too_long ? 1 : 2];
   bad.lines.push_back(record.line);
@@ -116,10 +110,10 @@ bool Grid::set_aside(const Record& record, size_t least, size_t rows_left) {
   const size_t cells = too_long ? record.extent : record.cells.size();
   bad.column = std::min(cells, num_columns()) + 1;
   bad.fault = fmt::format("the row has {} cell{}, but line {} has {}", cells, cells == 1 ? "" : "s",
-                          first_line(), too_long ? num_columns() : least);
-  bad.fix = too_long ? fmt::format("put cells that contain {:?} in quotes", delimiter())
+                          layout.first_line, too_long ? num_columns() : least);
+  bad.fix = too_long ? fmt::format("put cells that contain {:?} in quotes", layout.delimiter)
                      : set_option("fill_short_rows") + " if the rest is missing";
-  if (delimiter() == '\t')
+  if (layout.delimiter == '\t')
     bad.fix += fmt::format(", {} if tabs pad the columns", set_option("delimiter", "space"));
   if (lines_.empty()) {
     bad.fix += fmt::format(", {} if this is the header", set_option("header_line", record.line));
@@ -150,7 +144,7 @@ size_t Grid::drop_rows_from(size_t row) {
 void Grid::report_bad_rows() const {
   for (const auto& [lines, column, fault, fix] : bad_rows_) {
     if (lines.empty()) continue;
-    report(request_, {.line = *lines.begin(), .column = column}, "{}{}; {}, or {}", fault,
+    report({request, lines[0], column}, "{}{}; {}, or {}", fault,
            lines.size() > 1 ? fmt::format(" ({} such rows)", lines.size()) : "", fix,
            advice_to_skip({lines.begin(), lines.end()}));
   }
@@ -158,7 +152,7 @@ void Grid::report_bad_rows() const {
 
 std::string Grid::advice_to_skip(std::set<int64_t> lines) const {
   if (lines.size() > 50) return set_option("skip_lines") + " with their line numbers";
-  lines.insert(request_.options.skip_lines.begin(), request_.options.skip_lines.end());
+  lines.insert(options.skip_lines.begin(), options.skip_lines.end());
   return set_option("skip_lines", lines);
 }
 

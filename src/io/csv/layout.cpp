@@ -1,3 +1,4 @@
+
 #include <algorithm>
 #include <functional>
 #include <optional>
@@ -40,23 +41,24 @@ bool has_values(const Record& record) { return std::ranges::any_of(record.cells,
 /// Weighs widths by their cells, so that a long preamble cannot outvote a short table.
 size_t usual_width(const std::vector<Record>& records) {
   size_t usual = 1;
-  std::optional<size_t> most;
+  int64_t most = -1;
   for (const Record& candidate : records) {
     const size_t width = candidate.extent;
-    const size_t rows =
+    const int64_t rows =
         std::ranges::count_if(records, [&](const Record& row) { return has_width(row, width); });
-    if (width < 2 || rows == 0 || (most && (rows - 1) * width <= *most)) continue;
-    most = (rows - 1) * width;
+    const int64_t cells = (rows - 1) * static_cast<int64_t>(width);
+    if (width < 2 || cells <= most) continue;
+    most = cells;
     usual = width;
   }
   return usual;
 }
 
-Trial try_delimiter(const Request& request, std::string_view text, char delimiter,
-                    int64_t first_line) {
+Trial try_delimiter(std::string_view text, Format format, char delimiter) {
   constexpr size_t most_records = 200, most_cells = 1'000'000;
   Trial trial{.delimiter = delimiter};
-  RecordReader reader(text, delimiter, first_line, request.options.skip_lines);
+  format.delimiter = delimiter;
+  RecordReader reader(text, format);
   size_t cells = 0;
   for (Record record;
        trial.records.size() < most_records && cells < most_cells && reader.next(record);) {
@@ -74,10 +76,9 @@ Trial try_delimiter(const Request& request, std::string_view text, char delimite
       --trial.regularity;
     }
   }
-  if (last != nullptr) {
+  if (last != nullptr)
     trial.share_of_values = static_cast<double>(std::ranges::count_if(last->cells, is_value)) /
                             static_cast<double>(trial.width);
-  }
   return trial;
 }
 
@@ -90,10 +91,10 @@ bool is_column_of_numbers(const Trial& trial) {
          std::ranges::all_of(std::span(trial.records).subspan(1), is_number);
 }
 
-Trial best_trial(const Request& request, std::string_view text, int64_t first_line) {
+Trial best_trial(const Request& request, std::string_view text, const Format& format) {
   std::vector<Trial> trials;
   for (const char delimiter : {',', ';', '\t', '|'})
-    trials.push_back(try_delimiter(request, text, delimiter, first_line));
+    trials.push_back(try_delimiter(text, format, delimiter));
   if (trials[0].width > 1 && trials[0].records[0].cells.size() == 1 &&
       request.options.header_line != 0 && is_column_of_numbers(trials[1]))
     return std::move(trials[1]);
@@ -104,14 +105,14 @@ Trial best_trial(const Request& request, std::string_view text, int64_t first_li
   };
   std::ranges::stable_sort(trials, std::greater(), merit);
   if (trials[0].width > 1 && merit(trials[0]) == merit(trials[1])) {
-    refuse(request, {.line = trials[0].records[0].line},
+    refuse({request, trials[0].records[0].line},
            "two delimiters split the rows equally well; {} or {}",
            set_option("delimiter", std::string(1, trials[0].delimiter)),
            set_option("delimiter", std::string(1, trials[1].delimiter)));
   }
   // R's write.table separates quoted cells by spaces, which fits no other delimiter.
   if (trials[0].width == 1 && !trials[0].records.empty() && trials[0].records[0].badly_quoted > 0) {
-    Trial spaces = try_delimiter(request, text, ' ', first_line);
+    Trial spaces = try_delimiter(text, format, ' ');
     if (spaces.width > 1 && spaces.records[0].badly_quoted == 0) return spaces;
   }
   return std::move(trials[0]);
@@ -141,11 +142,12 @@ HeaderScore header_score(const Record& record, std::span<const Record> below, si
 }
 
 /// The first record that names most columns, unless it is doubtful and a plain header follows.
-size_t header_index(std::span<const Record> records, size_t width) {
+size_t header_index(const Trial& trial) {
+  const std::span records = trial.records;
   std::optional<size_t> doubtful;
   for (size_t i = 0; i < records.size(); ++i) {
     const auto below = records.subspan(i + 1);
-    const HeaderScore score = header_score(records[i], below, width);
+    const HeaderScore score = header_score(records[i], below, trial.width);
     const bool closes_comments =
         doubtful && records[*doubtful].cells[0].starts_with('#') && !has_values(records[i]);
     if (score == HeaderScore::doubtful && (!doubtful || closes_comments)) doubtful = i;
@@ -186,7 +188,7 @@ bool splits_further(std::span<const Record> records, size_t column, char delimit
   for (const Record& record : records) {
     const std::string_view cell = column < record.extent ? record.cells[column] : "";
     Record parts;
-    RecordReader(cell, delimiter, 1, {}).next(parts);
+    RecordReader(cell, {delimiter}).next(parts);
     if (parts.cells.size() < std::max<size_t>(width, 2)) return false;
     if (width == 0) width = parts.cells.size();
     if (&record == records.data()) continue;
@@ -200,15 +202,15 @@ bool splits_further(std::span<const Record> records, size_t column, char delimit
 }
 
 /// Reports cells that seem to be several each; true if spaces separate them.
-bool report_unsplit_cells(const Request& request, const Trial& trial, size_t header) {
-  const auto records = std::span(trial.records).subspan(header);
+bool report_unsplit_cells(const Request& request, const Trial& trial,
+                          std::span<const Record> records) {
   const bool alone = trial.width == 1;
   for (size_t column = 0; column < trial.width && (alone || trial.delimiter == '\t'); ++column) {
     for (const char delimiter : std::string_view(alone ? ",; " : " ")) {
       const bool lenient = alone && (delimiter != ' ' || request.options.header_line != 0);
       if (!splits_further(records, column, delimiter, lenient ? 1 : 2)) continue;
       report(
-          request, {.line = records[1].line, .column = column + 1},
+          {request, records[1].line, column + 1},
           "{} looks like several cells in one; {}, or {} if it is one",
           shown(records[1].cells[column]),
           delimiter == ' ' ? set_option("delimiter", "space") : "remove the quotes around each row",
@@ -237,28 +239,33 @@ bool has_row_names(std::span<const Record> records, char delimiter) {
 }  // namespace
 
 Layout find_layout(const Request& request, std::string_view text) {
-  const std::optional<int64_t> header_line = request.options.header_line;
+  const CsvOptions& options = request.options;
   const std::optional<char> announced = announced_delimiter(text);
-  const std::optional<char> requested = requested_delimiter(request.options.delimiter);
-  const int64_t start = std::max<int64_t>(header_line.value_or(0), announced ? 2 : 1);
+  const std::optional<char> requested = requested_delimiter(options.delimiter);
   const std::optional<char> known = requested ? requested : announced;
-  Trial trial =
-      known ? try_delimiter(request, text, *known, start) : best_trial(request, text, start);
-  if (trial.records.empty() && start > 2)
-    refuse(request, {}, "there is nothing from line {} on; header_line is too large", start);
-  if (trial.records.empty()) refuse(request, {}, "the file is empty");
+  Layout layout;
+  layout.first_line = std::max<int64_t>(options.header_line.value_or(0), announced ? 2 : 1);
+  layout.skipped_lines = {options.skip_lines.begin(), options.skip_lines.end()};
+  Trial trial = known ? try_delimiter(text, layout, *known) : best_trial(request, text, layout);
+  if (trial.records.empty() && layout.first_line > 2)
+    refuse({request}, "there is nothing from line {} on; header_line is too large",
+           layout.first_line);
+  if (trial.records.empty()) refuse({request}, "the file is empty");
 
-  size_t header = header_line ? 0 : header_index(trial.records, trial.width);
-  if (!requested && report_unsplit_cells(request, trial, header)) {
-    trial = try_delimiter(request, text, ' ', start);
-    header = header_line ? 0 : header_index(trial.records, trial.width);
+  const auto from_header = [&] {
+    return std::span(trial.records).subspan(options.header_line ? 0 : header_index(trial));
+  };
+  auto records = from_header();
+  if (!requested && report_unsplit_cells(request, trial, records)) {
+    trial = try_delimiter(text, layout, ' ');
+    records = from_header();
   }
-  const auto records = std::span(trial.records).subspan(header);
-  const Layout layout{.delimiter = trial.delimiter,
-                      .first_line = records[0].line,
-                      .has_row_names = header_line != 0 && has_row_names(records, trial.delimiter)};
-  const std::string place = describe(request, {.line = layout.first_line});
-  if (header > 0) inform("{}: this line is read as the header; those above it are skipped", place);
+  layout.delimiter = trial.delimiter;
+  layout.first_line = records[0].line;
+  layout.has_row_names = options.header_line != 0 && has_row_names(records, trial.delimiter);
+  const std::string place = describe({request, layout.first_line});
+  if (records.size() < trial.records.size())
+    inform("{}: this line is read as the header; those above it are skipped", place);
   if (layout.has_row_names) {
     send_message(
         records[1].starts_quoted ? Severity::info : Severity::warning,

@@ -1,15 +1,11 @@
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <filesystem>
 #include <fstream>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -17,6 +13,7 @@
 #include "core/unicode.h"
 #include "io/csv/characters.h"
 #include "io/csv/request.h"
+#include "io/gzip_stream.h"
 
 namespace fulgur::detail::csv {
 
@@ -28,48 +25,36 @@ constexpr size_t most_text_bytes = (size_t{1} << 31U) - 1;
 
 void require_small(const Request& request, size_t size) {
   if (size > most_text_bytes)
-    refuse(request, {}, "its text exceeds the limit of 2 GiB; split it, or convert it to .npy");
+    refuse({request}, "its text exceeds the limit of 2 GiB; split it, or convert it to .npy");
 }
 
-void check_gzip_trailer(const Request& request) {
+/// False if the file is not gzipped.
+bool check_gzip_trailer(const Request& request) {
+  std::ifstream file(request.path);
+  if (file.get() != 0x1F || file.get() != 0x8B) return false;
   uint32_t size = 0;
-  std::ifstream(request.path).seekg(-4, std::ios::end).read(reinterpret_cast<char*>(&size), 4);
-  if (size <= most_text_bytes) return;
-  refuse(request, {},
+  file.seekg(-4, std::ios::end).read(reinterpret_cast<char*>(&size), 4);
+  if (size <= most_text_bytes) return true;
+  refuse({request},
          "its gzip trailer gives {:.1f} GiB of text, over the limit of 2 GiB; split it, or fetch "
          "it again if it is cut short",
          size / 0x1p30);
 }
 
-/// zlib passes other files through as they are, and reads pipes too.
 std::string unzipped_bytes(const Request& request) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(request.path.c_str(), "rbe"),
-                                                        gzclose);
-  if (!file) refuse(request, {}, "cannot open it: {}", std::generic_category().message(errno));
-  std::string bytes;
-  std::error_code unknown;
-  const size_t size = std::filesystem::file_size(request.path, unknown);
-  if (!unknown) require_small(request, size);
-  if (!unknown) bytes.reserve(size);
+  const ByteStream stream = open_gzip(request.path, describe({request}));
+  const size_t size = is_regular_file(request.path) ? file_size(request.path) : 0;
+  require_small(request, size);
   // Deflate shrinks text by a factor of 1032 at most.
-  const bool may_expand = !unknown && size * 1032 > most_text_bytes && gzdirect(file.get()) == 0;
-  if (may_expand) check_gzip_trailer(request);
-  std::string block(size_t{1} << 16U, '\0');
-  int status = Z_OK;
-  // A further read would clear the status of a file that is cut short.
-  for (int got = 1; got > 0 && status == Z_OK; gzerror(file.get(), &status)) {
-    got = std::max(gzread(file.get(), block.data(), static_cast<unsigned>(block.size())), 0);
-    require_small(request, bytes.size() + got);
-    bytes.append(block.data(), got);
-    if (!may_expand || got == 0 || bytes.size() != 4096 * block.size()) continue;
+  const bool may_expand = size * 1032 > most_text_bytes && check_gzip_trailer(request);
+  std::string bytes;
+  bytes.reserve(size);
+  for (std::string block; !(block = stream.read_up_to(1 << 16)).empty(); bytes += block) {
+    require_small(request, bytes.size() + block.size());
     // The trailer wraps at 4 GiB and covers only the last member, so look ahead without storing.
-    gzseek(file.get(), most_text_bytes, SEEK_SET);
-    if (gzgetc(file.get()) >= 0) require_small(request, SIZE_MAX);
-    gzseek(file.get(), std::ssize(bytes), SEEK_SET);
+    if (may_expand && bytes.size() == 1 << 28)
+      require_small(request, open_gzip(request.path, stream.origin).skip_rest(most_text_bytes));
   }
-  if (status == Z_ERRNO)
-    refuse(request, {}, "cannot read it: {}", std::generic_category().message(errno));
-  if (status != Z_OK) refuse(request, {}, "the gzip data is damaged or cut short; fetch it again");
   return bytes;
 }
 
@@ -84,21 +69,21 @@ void refuse_other_formats(const Request& request, std::string_view start) {
       {"a Git LFS pointer", {"version https://git-lfs"}}};
   for (const auto& [format, magics] : formats) {
     if (std::ranges::any_of(magics, [&](auto magic) { return start.starts_with(magic); }))
-      refuse(request, {}, "this is {}, not CSV; save or export the table as CSV", format);
+      refuse({request}, "this is {}, not CSV; save or export the table as CSV", format);
   }
 }
 
-Place end_of(std::string_view text) {
-  return {.line = 1 + std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r'))};
+Place end_of(const Request& request, std::string_view text) {
+  return {request, 1 + std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r'))};
 }
 
 std::string converted(const Request& request, std::string_view bytes, const std::string& encoding) {
   std::optional<std::string> text = take_as_utf8(bytes, encoding, most_text_bytes);
   if (!text)
-    refuse(request, {}, "encoding {} is unknown; `iconv --list` has the names", shown(encoding));
+    refuse({request}, "encoding {} is unknown; `iconv --list` has the names", shown(encoding));
   require_small(request, text->size());
   if (!bytes.empty()) {
-    refuse(request, end_of(*text), "this is not {} text; {}, or save the file as UTF-8", encoding,
+    refuse(end_of(request, *text), "this is not {} text; {}, or save the file as UTF-8", encoding,
            set_option("encoding"));
   }
   return std::move(*text);
@@ -110,7 +95,7 @@ std::string wide_encoding(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return "UTF-16";
   bytes = bytes.substr(0, 4096);
   std::array<size_t, 2> zeros{};
-  for (size_t i = 0; i < bytes.size(); ++i) zeros.at(i % 2) += bytes[i] == '\0' ? 1 : 0;
+  for (size_t i = 0; i < bytes.size(); ++i) zeros.at(i % 2) += bytes[i] == '\0';
   const auto [fewer, more] = std::ranges::minmax(zeros);
   if (more * 10 <= bytes.size() || fewer * 4 >= more) return "";
   return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
@@ -129,9 +114,9 @@ std::string decoded(const Request& request, std::string bytes) {
     at += std::max<size_t>(length, 1) - 1;
   }
   if (faults == 0) return bytes;
-  const Place place = end_of(std::string_view(bytes).substr(0, first_fault));
+  const Place place = end_of(request, std::string_view(bytes).substr(0, first_fault));
   if (valid * 20 > faults || crowded * 10 > faults) {
-    refuse(request, place,
+    refuse(place,
            "this is neither UTF-8 nor Western European text; save the file as UTF-8, or {} with a "
            "name such as Windows-1251, Shift_JIS, GBK or Windows-1252",
            set_option("encoding"));
@@ -143,7 +128,7 @@ std::string decoded(const Request& request, std::string bytes) {
   warn(
       "{}: this is not UTF-8, so it is read as Windows-1252, which gives {}; {} to confirm that, "
       "or name another, such as Macintosh, Windows-1250 or CP850",
-      describe(request, place), shown(text.substr(word, text.find_first_of(breaks, at) - word)),
+      describe(place), shown(text.substr(word, text.find_first_of(breaks, at) - word)),
       set_option("encoding", "Windows-1252"));
   return text;
 }
@@ -159,7 +144,7 @@ std::string load_text(const Request& request) {
   const auto controls = std::ranges::count_if(start, [](char c) { return c >= 1 && c <= 8; });
   if (encoding.empty() && options.delimiter.empty() && controls > 1 &&
       controls * 100 > std::ssize(start))
-    refuse(request, {}, "this is not text; save or export the table as CSV");
+    refuse({request}, "this is not text; save or export the table as CSV");
   std::string text =
       encoding.empty() ? decoded(request, std::move(bytes)) : converted(request, bytes, encoding);
   if (text.starts_with("\uFEFF")) text.erase(0, 3);

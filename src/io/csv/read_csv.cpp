@@ -6,7 +6,6 @@
 #include <cmath>
 #include <filesystem>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,14 +17,6 @@ namespace fulgur::detail::csv {
 namespace {
 
 void check_options(const CsvOptions& options) {
-  const auto require_choice = [](std::string_view option, const std::string& value,
-                                 const std::vector<std::string_view>& choices) {
-    if (!value.empty() && std::ranges::count(choices, value) == 0)
-      fail(R"(read_csv: {} must be "{}", but is {})", option, fmt::join(choices, R"(" or ")"),
-           shown(value));
-  };
-  require_choice("date_order", options.date_order, {"dmy", "mdy", "ymd"});
-  require_choice("decimal_mark", options.decimal_mark, {".", ","});
   require_at_least("read_csv", "footer_rows", options.footer_rows.value_or(0), 0);
   require_at_least("read_csv", "header_line", options.header_line.value_or(0), 0);
   for (const int64_t line : options.skip_lines) require_at_least("read_csv", "skip_lines", line, 1);
@@ -34,26 +25,25 @@ void check_options(const CsvOptions& options) {
 }
 
 /// If -999 is listed as missing, so is -999.0.
-void blank_missing_numbers(const CsvOptions& options, ColumnScan& scan) {
-  for (const std::string& spelling : options.missing) {
+void blank_missing_numbers(ColumnScan& scan) {
+  for (const std::string& spelling : scan.grid.options.missing) {
     const ParsedValues readings = read_number(spelling);
     if (readings.values[0] == readings.values[1] || !readings.fits(1))
       std::ranges::replace(scan.values, readings.values[0], double{NAN});
   }
 }
 
-Column column_of(const Grid& grid, ColumnScan scan) {
-  if (scan.kind == ColumnKind::text) return text_column(grid, scan.column);
-  warn_of_future_years(grid, scan);
+Column column_of(ColumnScan scan) {
+  if (scan.kind == ColumnKind::text) return text_column(scan);
+  warn_of_future_years(scan);
   // A boolean column keeps its own words for false and true, so that predictions can use them.
   std::vector<std::string> words;
   if (scan.kind == ColumnKind::boolean) words = {"false", "true"};
   for (size_t value = 0; value < words.size(); ++value) {
     const auto found = std::ranges::find(scan.values, static_cast<double>(value));
-    if (found != scan.values.end())
-      words[value] = grid.cell(found - scan.values.begin(), scan.column.index);
+    if (found != scan.values.end()) words[value] = scan.cell(found - scan.values.begin());
   }
-  return {std::move(scan.column.name), scan.kind, at::tensor(scan.values), std::move(words)};
+  return {scan.name, scan.kind, at::tensor(scan.values), std::move(words)};
 }
 
 /// `, line 3, column 2 ("width")`
@@ -65,22 +55,22 @@ std::string place_text(const Place& place) {
 
 }  // namespace
 
-std::string describe(const Request& request, const Place& place) {
-  return fmt::format("read_csv: \"{}\"{}", request.path.string(), place_text(place));
+std::string describe(const Place& place) {
+  return fmt::format("read_csv: \"{}\"{}", place.request.path.string(), place_text(place));
 }
 
-void add_problem(const Request& request, const Place& place, const std::string& text) {
+void add_problem(const Place& place, const std::string& text) {
   constexpr size_t most = 50;
-  std::vector<std::string>& problems = request.problems;
+  std::vector<std::string>& problems = place.request.problems;
   if (problems.size() == most) problems.emplace_back(": further columns are not listed");
   if (problems.size() < most || place.column == 0)
     problems.push_back(place_text(place) + ": " + text);
 }
 
 void throw_problems(const Request& request) {
-  if (request.problems.size() == 1) fail("{}{}", describe(request, {}), request.problems[0]);
+  if (request.problems.size() == 1) fail("{}{}", describe({request}), request.problems[0]);
   for (std::string& problem : request.problems) problem.replace(0, 2, "\n  ");
-  fail("{}:{}", describe(request, {}), fmt::join(request.problems, ""));
+  fail("{}:{}", describe({request}), fmt::join(request.problems, ""));
 }
 
 Table read_table(const Request& request) {
@@ -95,24 +85,22 @@ Table read_table(const Request& request) {
   scans.reserve(specs.size());
   for (const ColumnSpec& column : specs) scans.push_back(scan_column(grid, column));
   report_invalid_cells(grid, scans);
-  Dialect dialect{.date_order = settle_convention(grid, scans, ColumnKind::date),
-                  .decimal_mark = settle_convention(grid, scans, ColumnKind::number),
-                  .delimiter = std::string(1, grid.delimiter()),
-                  .exact_text = options.exact_text,
-                  .missing = options.missing,
-                  .two_digit_year_max = options.two_digit_year_max};
+  Dialect dialect{options};
+  dialect.date_order = settle_convention(grid, scans, ColumnKind::date);
+  dialect.decimal_mark = settle_convention(grid, scans, ColumnKind::number);
+  dialect.delimiter = grid.layout.delimiter;
   for (ColumnScan& scan : scans) {
     if (scan.kind != ColumnKind::number) continue;
-    blank_missing_numbers(options, scan);
-    report_mixed_units(grid, scan);
+    blank_missing_numbers(scan);
+    if (scan.has_units) report_mixed_units(scan);
   }
   if (!footer_is_known) report_row_of_sums(grid, scans);
   if (!request.problems.empty()) throw_problems(request);
 
-  warn_of_sentinels(grid, scans);
+  warn_of_sentinels(scans);
   std::vector<Column> columns;
   columns.reserve(scans.size());
-  for (ColumnScan& scan : scans) columns.push_back(column_of(grid, std::move(scan)));
+  for (ColumnScan& scan : scans) columns.push_back(column_of(std::move(scan)));
   return with_dialect(Table(std::move(columns)), std::move(dialect));
 }
 

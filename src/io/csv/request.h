@@ -17,21 +17,14 @@
 namespace fulgur::detail::csv {
 
 /// How a training file was written. A model's later files follow it where they are ambiguous.
-struct Dialect {
-  std::string date_order{};
-  std::string decimal_mark{};
-  std::string delimiter{};
-  bool exact_text = false;
-  std::vector<std::string> missing{};
-  std::optional<int64_t> two_digit_year_max{};
-};
+struct Dialect : CsvOptions {};
 
 /// A verbatim column is optional text that keeps its spelling, and is missing only if empty.
 enum class ColumnUse { required, optional, verbatim };
 
 struct ColumnSpec {
   std::string name;
-  std::optional<ColumnKind> kind{};  ///< Inferred if it is not given.
+  std::optional<ColumnKind> asked_kind{};  ///< Inferred if it is not given.
   ColumnUse use = ColumnUse::required;
   size_t index = 0;  ///< In the file, once the header has been matched.
 };
@@ -47,30 +40,29 @@ struct Request {
 
 /// A position in the file. Messages omit the fields that are 0 or empty.
 struct Place {
+  const Request& request;
   int64_t line = 0;
   size_t column = 0;  ///< Counted from 1.
   std::string_view name{};
 };
 
 /// `read_csv: "iris.csv", line 3, column 2 ("width")`
-std::string describe(const Request& request, const Place& place);
-void add_problem(const Request& request, const Place& place, const std::string& text);
+std::string describe(const Place& place);
+void add_problem(const Place& place, const std::string& text);
 /// Throws one Error with all the problems.
 [[noreturn]] void throw_problems(const Request& request);
 
 /// Records a problem. Reading goes on to find the others, and then fails.
 template <class... Args>
-void report(const Request& request, const Place& place, fmt::format_string<Args...> text,
-            Args&&... args) {
-  add_problem(request, place, fmt::format(text, std::forward<Args>(args)...));
+void report(const Place& place, fmt::format_string<Args...> text, Args&&... args) {
+  add_problem(place, fmt::format(text, std::forward<Args>(args)...));
 }
 
 /// For a problem after which nothing more can be read.
 template <class... Args>
-[[noreturn]] void refuse(const Request& request, const Place& place,
-                         fmt::format_string<Args...> text, Args&&... args) {
-  report(request, place, text, std::forward<Args>(args)...);
-  throw_problems(request);
+[[noreturn]] void refuse(const Place& place, fmt::format_string<Args...> text, Args&&... args) {
+  report(place, text, std::forward<Args>(args)...);
+  throw_problems(place.request);
 }
 
 /// The whole file, unzipped, as valid UTF-8 of under 2 GiB with "\n" for every kind of line end.

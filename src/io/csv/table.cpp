@@ -26,7 +26,7 @@ namespace {
 bool kind_allows(ColumnKind kind, size_t categories, double value) {
   // A date's limit is about the year 11000.
   if (kind == ColumnKind::date) return std::abs(value) < 3e11;
-  if (kind == ColumnKind::time) return value >= 0 && value <= 86400;
+  if (kind == ColumnKind::time) return value >= 0 && value <= detail::csv::day_seconds;
   return kind == ColumnKind::number ||
          (value >= 0 && value < static_cast<double>(categories) && value == std::floor(value));
 }

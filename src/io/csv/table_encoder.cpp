@@ -1,8 +1,10 @@
 #include "fulgur/io/table_encoder.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/column_stack.h>
+#include <ATen/ops/searchsorted.h>
 #include <ATen/ops/tensor.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,28 +12,18 @@
 #include <iterator>
 #include <memory>
 #include <numbers>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "io/csv/cells.h"
 #include "io/csv/encoding.h"
 #include "io/csv/name_index.h"
 
 namespace fulgur {
 
 using detail::fail, detail::inform, detail::warn, detail::csv::ColumnUse;
-using detail::csv::ColumnCode, detail::csv::kind_name, detail::csv::shown, detail::csv::values_of;
+using detail::csv::ColumnCode, detail::csv::kind_name, detail::csv::shown;
 
 namespace {
-
-/// The features of one column, within those of all.
-struct FeatureBlock {
-  float* first;
-  size_t stride;
-
-  float& at(size_t row, size_t feature) const { return first[row * stride + feature]; }
-};
 
 Column column_for(const ColumnCode& code, const Table& table) {
   Column column = table[code.name];
@@ -42,72 +34,49 @@ Column column_for(const ColumnCode& code, const Table& table) {
   return column;
 }
 
-/// For each of the column's categories, its place among the known ones, or else -1.
-std::vector<int64_t> match_categories(const Column& column, const std::vector<std::string>& known,
-                                      bool exact) {
-  const detail::csv::NameIndex index(known, detail::csv::spelling_key);
-  std::vector<int64_t> places(column.categories().size());
-  for (size_t i = 0; i < places.size(); ++i)
-    places[i] = static_cast<int64_t>(index.find(column.categories()[i], exact).value_or(-1));
-  return places;
+/// For each row, the index of its category or class in the encoding, or else -1.
+torch::Tensor match_categories(const ColumnCode& code, const Column& column, bool exact) {
+  const torch::Tensor values = column.values();
+  if (code.kind != ColumnKind::text) {
+    const torch::Tensor levels = at::tensor(code.levels);
+    const torch::Tensor nearest = at::searchsorted(levels, values).clamp_max(levels.numel() - 1);
+    return nearest.where(levels.take(nearest) == values, -1);
+  }
+  const detail::csv::NameIndex index(code.categories, detail::csv::spelling_key);
+  std::vector<int64_t> places;
+  for (const std::string& category : column.categories())
+    places.push_back(index.find(category, exact).value_or(-1));
+  places.push_back(-1);  // For missing cells.
+  return at::tensor(places).take(values.nan_to_num(-1).to(at::kLong));
 }
 
-void encode_text(const ColumnCode& code, const Column& column, bool exact, FeatureBlock block) {
-  const std::vector<int64_t> places = match_categories(column, code.categories, exact);
-  const std::span<const double> values = values_of(column);
-  std::vector<int64_t> unseen;
-  for (size_t row = 0; row < values.size(); ++row) {
-    if (std::isnan(values[row])) continue;
-    const int64_t place = places.at(static_cast<size_t>(values[row]));
-    if (place >= 0) block.at(row, place) = 1;
-    if (place < 0) unseen.push_back(static_cast<int64_t>(row));
-  }
-  if (!unseen.empty() && !code.has_rare) {
+torch::Tensor encode_text(const ColumnCode& code, const Column& column, bool exact) {
+  const torch::Tensor places = match_categories(code, column, exact);
+  const torch::Tensor unseen = ((places < 0) & column.values().isfinite()).nonzero();
+  if (unseen.numel() > 0 && !code.has_rare) {
     inform("In {} of {} rows, {} has a category that training did not see, such as {}",
-           unseen.size(), values.size(), shown(code.name), shown(column.text(unseen[0])));
+           unseen.numel(), column.size(), shown(code.name),
+           shown(column.text(unseen[0].item<int64_t>())));
   }
+  return places.unsqueeze(1) == at::arange(std::ssize(code.categories));
 }
 
-void encode_amount(const ColumnCode& code, const Column& column, FeatureBlock block) {
-  const std::span<const double> values = values_of(column);
-  std::vector<int64_t> far;
-  for (size_t row = 0; row < values.size(); ++row) {
-    if (!std::isfinite(values[row])) continue;
-    const double score = std::clamp((values[row] - code.mean) / code.deviation, -1e4, 1e4);
-    if (std::abs(score) > 10) far.push_back(static_cast<int64_t>(row));
-    block.at(row, 0) = static_cast<float>(score);
-    for (size_t i = 0; i < code.periods.size(); ++i) {
-      const double phase = 2 * std::numbers::pi * std::fmod(values[row] / code.periods[i], 1);
-      block.at(row, 1 + 2 * i) = static_cast<float>(std::sin(phase));
-      block.at(row, 2 + 2 * i) = static_cast<float>(std::cos(phase));
-    }
+torch::Tensor encode_amount(const ColumnCode& code, const Column& column) {
+  const torch::Tensor values = column.values(), finite = values.isfinite();
+  std::vector features{((values - code.mean) / code.deviation).clamp(-1e4, 1e4)};
+  for (const double period : code.periods) {
+    const torch::Tensor phase = 2 * std::numbers::pi * (values / period).fmod(1);
+    features.insert(features.end(), {phase.sin(), phase.cos()});
   }
   // No more than one training row in a hundred can be that far out.
-  if (far.size() * 2 > values.size()) {
+  const torch::Tensor far = ((features[0].abs() > 10) & finite).nonzero();
+  if (far.numel() * 2 > column.size()) {
     warn("TableEncoder: in {} of {} rows, {} is out of range, such as {}; check its unit",
-         far.size(), values.size(), shown(code.name), column.text(far[0]));
+         far.numel(), column.size(), shown(code.name), column.text(far[0].item<int64_t>()));
   }
-  if (std::ranges::any_of(values, [](double value) { return std::isinf(value); }))
+  if (values.isinf().any().item<bool>())
     warn("TableEncoder: {} has infinite values, which count as missing", shown(code.name));
-}
-
-int64_t class_of(const ColumnCode& code, const std::vector<int64_t>& places, double value) {
-  if (code.kind == ColumnKind::text) return places.at(static_cast<size_t>(value));
-  const auto level = std::ranges::lower_bound(code.levels, value);
-  return level != code.levels.end() && *level == value ? level - code.levels.begin() : -1;
-}
-
-std::vector<std::string> names_of_features(const ColumnCode& code) {
-  std::vector<std::string> names;
-  if (code.kind != ColumnKind::text) names.push_back(code.name);
-  for (const std::string& category : code.categories) names.push_back(code.name + "=" + category);
-  for (const double period : code.periods) {
-    const char* longer = period == detail::csv::week_period ? " week" : " year";
-    for (const char* wave : {" sine", " cosine"})
-      names.push_back(code.name + (period == detail::csv::day_period ? " day" : longer) + wave);
-  }
-  if (code.marks_missing) names.push_back(code.name + " missing");
-  return names;
+  return at::column_stack(features).where(finite.unsqueeze(1), 0).to(at::kFloat);
 }
 
 const ColumnCode& target_code(const detail::csv::Encoding& encoding) {
@@ -130,7 +99,7 @@ Table TableEncoder::read_csv(const std::filesystem::path& path, const CsvOptions
                              const std::vector<std::string>& extra_columns) const {
   const auto& [inputs, target, id_columns, dialect] = encoding();
   detail::csv::Request request{.path = path, .options = options, .dialect = dialect};
-  request.options.exact_text = options.exact_text || dialect.exact_text;
+  request.options.exact_text |= dialect.exact_text;
   if (!options.two_digit_year_max) request.options.two_digit_year_max = dialect.two_digit_year_max;
   std::ranges::copy(dialect.missing, std::back_inserter(request.options.missing));
   for (const ColumnCode& code : inputs) request.wanted.push_back({code.name, code.kind});
@@ -142,61 +111,55 @@ Table TableEncoder::read_csv(const std::filesystem::path& path, const CsvOptions
 
 std::vector<std::string> TableEncoder::feature_names() const {
   std::vector<std::string> names;
-  for (const ColumnCode& code : encoding().inputs)
-    std::ranges::move(names_of_features(code), std::back_inserter(names));
+  for (const ColumnCode& code : encoding().inputs) {
+    if (code.kind != ColumnKind::text) names.push_back(code.name);
+    for (const std::string& category : code.categories) names.push_back(code.name + "=" + category);
+    for (const double period : code.periods) {
+      const char* longer = period == detail::csv::week_seconds ? " week" : " year";
+      for (const char* wave : {" sine", " cosine"})
+        names.push_back(code.name + (period == detail::csv::day_seconds ? " day" : longer) + wave);
+    }
+    if (code.marks_missing) names.push_back(code.name + " missing");
+  }
   return names;
 }
 
 std::vector<std::string> TableEncoder::id_columns() const { return encoding().id_columns; }
 
-std::string TableEncoder::target() const {
-  return encoding().target ? encoding().target->name : "";
-}
+std::string TableEncoder::target() const { return encoding().target.value_or(ColumnCode()).name; }
 
 std::vector<std::string> TableEncoder::classes() const {
-  return encoding().target ? encoding().target->categories : std::vector<std::string>();
+  return encoding().target.value_or(ColumnCode()).categories;
 }
 
 torch::Tensor TableEncoder::features(const Table& table) const {
-  const size_t width = feature_names().size();
-  torch::Tensor features = at::zeros({table.num_rows(), static_cast<int64_t>(width)}, at::kFloat);
-  FeatureBlock block{features.data_ptr<float>(), width};
+  std::vector<torch::Tensor> features;
   for (const ColumnCode& code : encoding().inputs) {
     const Column column = column_for(code, table);
-    if (column.size() == 0) continue;
-    if (code.kind == ColumnKind::text) {
-      encode_text(code, column, encoding().dialect.exact_text, block);
-    } else {
-      encode_amount(code, column, block);
-    }
-    const size_t own = names_of_features(code).size();
-    const std::span<const double> values = values_of(column);
-    for (size_t row = 0; code.marks_missing && row < values.size(); ++row)
-      block.at(row, own - 1) = std::isfinite(values[row]) ? 0 : 1;
-    block.first += own;
+    features.push_back(code.kind == ColumnKind::text
+                           ? encode_text(code, column, encoding().dialect.exact_text)
+                           : encode_amount(code, column));
+    if (code.marks_missing) features.push_back(~column.values().isfinite());
   }
-  return features;
+  return at::column_stack(features).to(at::kFloat);
 }
 
 torch::Tensor TableEncoder::targets(const Table& table) const {
   const ColumnCode& code = target_code(encoding());
   const Column column = column_for(code, table);
-  const std::span<const double> values = values_of(column);
-  if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) {
+  if (!column.values().isfinite().all().item<bool>()) {
     fail("TableEncoder: the target {} is missing in some rows; drop them with Table::rows_with",
          shown(code.name));
   }
   if (code.categories.empty())
     return ((column.values() - code.mean) / code.deviation).to(at::kFloat);
 
-  const std::vector<int64_t> places = match_categories(column, code.categories, /*exact=*/false);
-  std::vector<int64_t> classes;
-  for (const double value : values) {
-    if (classes.emplace_back(class_of(code, places, value)) >= 0) continue;
+  torch::Tensor classes = match_categories(code, column, /*exact=*/false);
+  if (const torch::Tensor unseen = (classes < 0).nonzero(); unseen.numel() > 0) {
     fail("TableEncoder: the target {} has the class {}, but training saw only {}", shown(code.name),
-         shown(column.text(std::ssize(classes) - 1)), detail::join_names(code.categories));
+         shown(column.text(unseen[0].item<int64_t>())), detail::join_names(code.categories));
   }
-  return at::tensor(classes);
+  return classes;
 }
 
 Column TableEncoder::decode(const torch::Tensor& targets) const {
@@ -214,7 +177,7 @@ Column TableEncoder::decode(const torch::Tensor& targets) const {
       std::pow(10.0, std::clamp(6 - std::floor(std::log10(code.deviation)), 0.0, 300.0));
   torch::Tensor values = targets.detach().to(at::kCPU, at::kDouble) * code.deviation + code.mean;
   values = code.kind == ColumnKind::number ? (values * scale).round() / scale : values.round();
-  if (code.kind == ColumnKind::time) values = values.clamp(0, detail::csv::day_period);
+  if (code.kind == ColumnKind::time) values = values.clamp(0, detail::csv::day_seconds);
   return {code.name, code.kind, values};
 }
 
