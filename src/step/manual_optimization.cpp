@@ -127,9 +127,11 @@ DeviceScalar ManualOptimization::share_of(ManualCall call) {
 DeviceScalar ManualOptimization::take_weight(size_t index) {
   const Parameters parameters = optimization_.set_of(index).parameters();
   const DeviceScalar weight = std::exchange(unstepped_weights_[index], 0);
-  // A pass of no weight has left zeros, but there may be gradients from elsewhere too.
-  if (weight.is_on_device()) return weight + largest_gradient(parameters, run_.compute.device);
-  return std::ranges::any_of(parameters, has_gradient) ? 1 : 0;
+  if (!weight.is_on_device()) return std::ranges::any_of(parameters, has_gradient) ? 1 : 0;
+  // A pass of no weight has left zeros, but there may be gradients from elsewhere too. A NaN
+  // counts, or the step would be taken for an empty one, which does not lower the loss scale.
+  const torch::Device device = run_.compute.device;
+  return weight + DeviceScalar(largest_gradient(parameters, device).on(device) != 0);
 }
 
 void ManualOptimization::update(size_t index, const std::optional<DeviceScalar>& share,

@@ -140,6 +140,20 @@ TEST(SkippedSteps, OfNoWeightLeaveAManualStepsOtherGradients) {
   }
 }
 
+TEST(SkippedSteps, LowerTheScaleOfAWeightedManualStepThatOverflowsToNaN) {
+  expect_devices_to_agree({.automatic_optimization = false}, {}, [](TwoParts& model) {
+    model.training = [&](const Batch& batch, Step& step) {
+      // Until the scale has been halved a few times, the gradient is infinity minus infinity.
+      const Tensor narrow = model.a.to(torch::kHalf);
+      const Tensor nothing = ((narrow * 8) - (narrow * 8)).to(torch::kFloat).sum();
+      step.set_loss_weight(batch[0].tensor().gt(0).sum());
+      step.backward(logged(step, model.errors(batch).mean() + nothing));
+      step.optimizer_step();
+      return Output();
+    };
+  });
+}
+
 TEST(SkippedSteps, OfNoWeightKeepTheirNaNFromAnOptimizerThatWasNotAdded) {
   const auto train = [](Accelerator accelerator) {
     TwoParts model({.automatic_optimization = false});
