@@ -40,6 +40,14 @@ void divide_as_float32(const Tensors& tensors, const torch::Tensor& divisor) {
   flush();
 }
 
+/// CUDA's kernel for lists lacks these types, and no list may be a lazy conjugate or negation.
+bool can_be_copied_in_list(const torch::Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  return !c10::isBarebonesUnsignedType(type) && type != at::kComplexHalf &&
+         type != at::kFloat8_e8m0fnu && type != at::kFloat4_e2m1fn_x2 && !tensor.is_conj() &&
+         !tensor.is_neg();
+}
+
 }  // namespace
 
 std::map<at::ScalarType, Tensors> by_type(const Tensors& tensors) {
@@ -52,6 +60,10 @@ std::map<at::ScalarType, Tensors> by_type(const Tensors& tensors) {
 void copy_in_lists(const Tensors& to, const Tensors& from) {
   std::map<std::tuple<at::ScalarType, at::ScalarType, bool>, std::pair<Tensors, Tensors>> kinds;
   for (size_t i = 0; i < to.size(); ++i) {
+    if (!can_be_copied_in_list(to[i]) || !can_be_copied_in_list(from[i])) {
+      to[i].copy_(from[i]);
+      continue;
+    }
     auto& [targets, sources] =
         kinds[{to[i].scalar_type(), from[i].scalar_type(), same_layout(to[i], from[i])}];
     targets.push_back(to[i]);

@@ -2,7 +2,19 @@
 
 #include <ATen/ATen.h>
 
+#include "core/tensor_lists.h"
+
 namespace fulgur::detail {
+
+namespace {
+
+/// `where` takes no unsigned integers wider than a byte.
+torch::Tensor viewed_for_where(const torch::Tensor& block) {
+  if (!c10::isBarebonesUnsignedType(block.scalar_type())) return block;
+  return block.view(at::kByte);
+}
+
+}  // namespace
 
 bool BufferBlock::takes(const torch::Tensor& buffer) {
   return buffer.is_cuda() && buffer.layout() == at::kStrided && !buffer.is_quantized() &&
@@ -20,16 +32,18 @@ BufferBlock::BufferBlock(const std::vector<torch::Tensor>& buffers) {
     places_.push_back(current_.as_strided(buffer.sizes(), buffer.strides(), offset));
     offset += buffer.numel();
   }
+  kept_ = viewed_for_where(kept_);
+  current_ = viewed_for_where(current_);
 }
 
 void BufferBlock::take(const std::vector<torch::Tensor>& buffers, const torch::Tensor& frozen) {
-  if (!frozen.defined()) return at::_foreach_copy_(copies_, buffers);
+  if (!frozen.defined()) return copy_in_lists(copies_, buffers);
   load_current(buffers);
   at::where_out(kept_, frozen, kept_, current_);
 }
 
 void BufferBlock::load_current(const std::vector<torch::Tensor>& buffers) const {
-  at::_foreach_copy_(places_, buffers);
+  copy_in_lists(places_, buffers);
 }
 
 torch::Tensor BufferBlock::is_poisoned() const {
@@ -42,7 +56,7 @@ void BufferBlock::restore_if(const torch::Tensor& flag, const std::vector<torch:
   std::vector<torch::Tensor> unversioned;
   unversioned.reserve(buffers.size());
   for (const torch::Tensor& buffer : buffers) unversioned.push_back(buffer.variable_data());
-  at::_foreach_copy_(unversioned, places_);
+  copy_in_lists(unversioned, places_);
 }
 
 }  // namespace fulgur::detail

@@ -13,6 +13,7 @@
 
 #include "core/state_tensors.h"
 #include "core/tensor_id.h"
+#include "core/tensor_lists.h"
 #include "core/tensors.h"
 #include "optim/gradients.h"
 
@@ -133,7 +134,7 @@ void ModuleBackup::make_blocks() {
       starts.push_back(are_alike(saved.tensor(), saved.copy) ? saved.copy : saved.tensor());
       saved.copy = block.copies()[place++];
     }
-    at::_foreach_copy_(block.copies(), starts);
+    copy_in_lists(block.copies(), starts);
     blocks_.push_back({.indices = indices, .copies = block});
   }
 }

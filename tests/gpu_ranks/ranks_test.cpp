@@ -205,6 +205,23 @@ TEST(RanksOnGpus, ExchangeGradientsOfSeveralTypes) {
   EXPECT_LT(distance(on_gpu, train(Accelerator::cpu)), 1e-5);
 }
 
+TEST(RanksOnGpus, ShareAndBackUpBuffersThatTheKernelsForListsRefuse) {
+  const Tensor own = torch::full(3, own_rank() + 1);
+  for (const NonFinite policy : {NonFinite::error, NonFinite::skip}) {
+    Model model;
+    const Tensor codes = model.register_buffer("codes", own.to(torch::kUInt32));
+    const Tensor phases = model.register_buffer("phases", own.to(torch::kComplexFloat));
+    model.training = [&](const Batch& batch, Step& step) {
+      if (step.global_step() == 0) phases.set_data(phases.conj());
+      return model.loss(batch);
+    };
+    Trainer(on_ranks({.max_epochs = 1, .on_non_finite = policy}))
+        .fit(model, regression_loader(12, {.batch_size = 2}));
+    EXPECT_TRUE(codes.cpu().to(torch::kLong).equal(torch::ones(3, torch::kLong)));
+    EXPECT_TRUE(phases.cpu().equal(torch::ones(3, torch::kComplexFloat)));
+  }
+}
+
 TEST(RanksOnGpus, AllStopUpdatingWhenOnesLossIsNotFinite) {
   Model model;
   model.training = [&](const Batch& batch, Step& step) {

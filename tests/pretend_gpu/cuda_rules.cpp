@@ -62,6 +62,9 @@ size_t launches_of(const c10::FunctionSchema& schema, std::span<const c10::IValu
       are_alike &= arguments[i].toTensor().is_cpu() || has_first_type(arguments[i].toTensor());
     }
   }
+  const at::ScalarType type = first[0].scalar_type();
+  TORCH_CHECK(!are_alike || (!c10::isBarebonesUnsignedType(type) && type != at::kComplexHalf), name,
+              ": not implemented for ", type);
   TORCH_CHECK(are_alike || !is_optimizer, name, ": the tensors differ in type or layout");
   return are_alike ? 1 : first.size();
 }
