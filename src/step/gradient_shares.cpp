@@ -1,5 +1,7 @@
 #include "step/gradient_shares.h"
 
+#include <ATen/ops/where.h>
+
 #include <algorithm>
 #include <unordered_set>
 #include <utility>
@@ -41,6 +43,13 @@ void GradientShares::begin_batch(double share) {
     if (first != parameters.end())
       entries_[set.first()] = {.share = share, .carried = first->grad()};
   }
+}
+
+DeviceScalar GradientShares::share_in(const DeviceScalar& own, const DeviceScalar& total) const {
+  if (total.is(0)) return batch_share_;
+  DeviceScalar share = ratio(own, total);
+  if (!total.is_on_device() || batch_share_ == 1) return share;
+  return DeviceScalar(at::where(total.counts(), share.on(total.device()), batch_share_));
 }
 
 DeviceScalar GradientShares::settle(size_t index, const DeviceScalar& share) {

@@ -21,6 +21,8 @@ class GradientShares {
 
   /// Takes this rank's share of the batch's samples.
   void begin_batch(double share);
+  /// The share of `own` in the ranks' `total` weight. If that is 0, it is the batch's.
+  DeviceScalar share_in(const DeviceScalar& own, const DeviceScalar& total) const;
   /// The factor for a backward pass whose loss has this share.
   DeviceScalar backward_scale(size_t index, const DeviceScalar& share);
   /// The factor for the gradients of an optimizer that steps now. A rank that only joins the

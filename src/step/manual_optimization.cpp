@@ -118,10 +118,10 @@ DeviceScalar ManualOptimization::await_turn(const std::optional<ManualCall>& cal
 }
 
 DeviceScalar ManualOptimization::share_of(ManualCall call) {
-  // With no weight behind it, every share is 1.
+  // Summed losses are not weighted. They get the batch's share, which stays 1.
   if (!averages_) call.weight = 0;
   WindowStatus unused;
-  return ratio(call.weight, await_turn(call, unused));
+  return shares_.share_in(call.weight, await_turn(call, unused));
 }
 
 DeviceScalar ManualOptimization::take_weight(size_t index) {

@@ -111,6 +111,32 @@ TEST(LossWeightsOnGpus, GiveWhatTheCpusDoWithSynchronizedBatchNorm) {
   EXPECT_LT(distance(train(Accelerator::cuda), train(Accelerator::cpu)), 1e-5);
 }
 
+TEST(LossWeightsOnGpus, ThatAreAllZeroCountATermAddedByHandOnce) {
+  for (const int64_t window : {1, 2}) {
+    const auto train = [&](const TrainerOptions& options) {
+      Model model({.automatic_optimization = false});
+      model.training = [&](const Batch& batch, Step& step) {
+        const Tensor counts = batch[0].tensor().gt(step.batch_idx() == 2 ? 100 : -100);
+        step.set_loss_weight(counts.sum());
+        step.backward(model.loss(batch));
+        model.first->weight.square().sum().backward();
+        if ((step.batch_idx() + 1) % window == 0) step.optimizer_step();
+        return Output();
+      };
+      Trainer trainer(options);
+      trainer.fit(model, regression_loader(24 * ranks(),
+                                           {.batch_size = 6 * ranks() / trainer.world_size()}));
+      return weights_of(model).cpu();
+    };
+    const Tensor alone = train(quiet({.accelerator = Accelerator::cpu, .max_epochs = 1}));
+    for (const Accelerator accelerator : {Accelerator::cuda, Accelerator::cpu}) {
+      EXPECT_LT(distance(train(on_ranks({.accelerator = accelerator, .max_epochs = 1})), alone),
+                1e-5)
+          << "window " << window << ", accelerator " << static_cast<int>(accelerator);
+    }
+  }
+}
+
 TEST(LossWeightsOnGpus, ResumeToTheSameBitsAfterAnyBatch) {
   const Messages silenced;
   const TempDir own;
