@@ -99,7 +99,7 @@ std::function<torch::Tensor()> GradientScatter::share_units(const Coordinator::A
   const auto count = [](auto some) {
     return std::ranges::count_if(some, &std::optional<double>::has_value);
   };
-  const torch::Tensor units =
+  torch::Tensor units =
       at::zeros(count(std::span(askers)), at::TensorOptions(device).dtype(at::kDouble));
   if (const int own = coordinator_.rank(); askers[own])
     units[count(std::span(askers).first(own))].copy_(outgoing_unit_.on(device));

@@ -124,7 +124,7 @@ TEST(LossWeightsOnGpus, ThatAreAllZeroCountATermAddedByHandOnce) {
         return Output();
       };
       Trainer trainer(options);
-      trainer.fit(model, regression_loader(24 * ranks(),
+      trainer.fit(model, regression_loader(int64_t{24} * ranks(),
                                            {.batch_size = 6 * ranks() / trainer.world_size()}));
       return weights_of(model).cpu();
     };
