@@ -240,6 +240,17 @@ TEST_F(Watch, ReportsRunsInOnePage) {
   EXPECT_THAT(complaint(tool("report --output metrics.csv")), Mentions("must end in .html"));
 }
 
+TEST_F(Watch, ReportsAsCommonOnlyTheHyperparametersThatAllRunsShare) {
+  for (int version = 0; version < 2; ++version) {
+    fs::create_directories(run(version));
+    write_file(run(version) / "metrics.csv", "step,loss\n0,1\n1,2\n");
+    write_file(run(version) / "hparams.yaml",
+               fmt::format("encoder: {{mean: {0}}}\nlr: {0}\nseed: 7\n", version));
+  }
+  tool("report");
+  EXPECT_THAT(read_file("report.html"), Mentions("<dl>\n<dt>seed</dt><dd>7</dd>\n</dl>"));
+}
+
 TEST_F(Watch, ReportsAndPlotsThroughALink) {
   line("fit --data slope --lr 0.01");
   for (const auto& [command, ending] : {std::pair("report", "html"), std::pair("plot", "svg")}) {

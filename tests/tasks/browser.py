@@ -57,7 +57,7 @@ def use(page):
     assert not page.find_elements(By.TAG_NAME, "img")
     cells = [cell.get_property("textContent") for cell in page.find_elements(By.TAG_NAME, "td")]
     assert MARKUP in cells
-    assert "seed" in page.find_element(By.TAG_NAME, "dl").text
+    assert page.find_element(By.TAG_NAME, "dl").text.split() == ["seed", "1"]
 
     assert sort_by("lr") == [2, 1, 0, 3]
     assert sort_by("lr") == [3, 0, 1, 2]

@@ -212,12 +212,11 @@ class RunTable {
 };
 
 std::string common_hyperparameters_html(const std::vector<LoggedRun>& runs) {
-  const Words differing = differing_hyperparameters(runs);
+  auto common = runs.front().hyperparameters;
+  for (const std::string& name : differing_hyperparameters(runs)) common.erase(name);
   std::string items;
-  for (const auto& [name, value] : runs.front().hyperparameters) {
-    if (!std::ranges::binary_search(differing, name))
-      items += fmt::format("<dt>{}</dt><dd>{}</dd>\n", xml_text(name), xml_text(value));
-  }
+  for (const auto& [name, value] : common)
+    items += fmt::format("<dt>{}</dt><dd>{}</dd>\n", xml_text(name), xml_text(value));
   if (items.empty()) return "";
   return fmt::format("<h2>Hyperparameters{}</h2>\n<dl>\n{}</dl>\n",
                      runs.size() > 1 ? " of all runs" : "", items);
