@@ -27,7 +27,8 @@ set(for_components
 # The unit tests, the fuzzers and the benchmark's hand-tuned loop reach these.
 set(for_tests
   BlockCache C10dGroup KernelScope ManagedOptimizer PageHeap ScratchFolder StateDict
-  exif_orientation find_non_finite_gradient has_nccl kernels listen_on_loopback meet replay)
+  exif_orientation find_non_finite_gradient has_nccl kernels listen_on_loopback meet read_weight
+  replay)
 
 set(names ${for_headers} ${for_components})
 if(FULGUR_DEVELOPER OR fulgur_has_tests)
