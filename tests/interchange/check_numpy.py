@@ -15,7 +15,7 @@ REFUSED = {
     "text": np.array(["cat", "dog"]),
     "structured": np.zeros(2, dtype=[("größe", "f4"), ("名", "i4")]),
     "dates": np.array(["2020-01-01"], dtype="datetime64[D]"),
-    "LibTorch lacks": np.zeros(2, dtype=np.longdouble),
+    "LibTorch does not support": np.zeros(2, dtype=np.longdouble),
 }
 
 
