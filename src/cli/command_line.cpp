@@ -121,7 +121,11 @@ CommandLine split_command_line(const Words& arguments, const Settings& settings)
     const Setting& setting = settings[i];
     const Words& typed = options[i]->results();
     if (typed.empty()) continue;
-    if (setting.kind == Setting::Kind::action && !parse_bool(typed.back())) continue;
+    try {
+      if (setting.kind == Setting::Kind::action && !parse_bool(typed.back())) continue;
+    } catch (const UsageError& error) {
+      fail_usage("--{}: {}", setting.name, error.what());
+    }
     line.flags.push_back({.setting = &setting,
                           .words = words_for(setting, typed, settings),
                           .where = "--" + setting.name});

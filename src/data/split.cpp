@@ -118,8 +118,10 @@ void split_at_random(int64_t size, std::span<const double> shares, uint64_t seed
 
 void split_by_class(const torch::Tensor& labels, std::span<const double> shares, uint64_t seed,
                     std::span<std::vector<int64_t>> parts) {
-  const int64_t samples = labels.defined() && labels.dim() > 0 ? labels.size(0) : 0;
-  const torch::Tensor classes = class_labels("stratified_split", labels, samples, "random_split");
+  if (!labels.defined() || labels.dim() == 0)
+    fail("stratified_split: needs one label per sample, but got {}", describe(labels));
+  const torch::Tensor classes =
+      class_labels("stratified_split", labels, labels.size(0), "random_split");
   const int64_t* values = classes.const_data_ptr<int64_t>();
   const auto label_of = [&](int64_t index) { return values[index]; };
   deal_out("stratified_split", classes.numel(), label_of, shares, seed, parts);

@@ -106,6 +106,7 @@ TEST_F(Watch, TakesARunAfterAFlagWithoutAValue) {
   write_file("run/metrics.csv", "step,loss\n0,1\n1,100\n");
   EXPECT_THAT(tool("watch --once run").out, Mentions("loss by step ─"));
   EXPECT_THAT(tool("watch --log run").out, Mentions("loss by step, log scale"));
+  EXPECT_THAT(complaint(tool("watch --log=maybe run")), Mentions("--log: needs true or false"));
 }
 
 TEST_F(Watch, LabelsRunsByOuterHyperparametersFirstAndMarksWhatItCuts) {
@@ -259,6 +260,13 @@ TEST_F(Watch, ReportsAndPlotsThroughALink) {
     tool(std::string(command) + " --output " + link);
     EXPECT_TRUE(fs::is_symlink(link));
     EXPECT_THAT(read_file(target), Mentions("<svg"));
+    // A file that is replaced, and not written over, survives a failed write.
+    write_file(target, "before");
+    fs::create_hard_link(target, target + ".old");
+    tool(std::string(command) + " --output " + link);
+    EXPECT_TRUE(fs::is_symlink(link));
+    EXPECT_THAT(read_file(target), Mentions("<svg"));
+    EXPECT_EQ(read_file(target + ".old"), "before");
   }
 }
 

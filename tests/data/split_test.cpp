@@ -109,6 +109,8 @@ TEST(Split, MistakesAreNamed) {
   EXPECT_THAT(error_of([] { random_split(1, {0.8, 0.2}); }), Mentions("too few for 2 parts"));
   EXPECT_THAT(error_of([&] { stratified_split(y, {0.8, 0.2}); }), Mentions("in 4 classes"));
   EXPECT_THAT(error_of([&] { stratified_split(y / 3, {0.8, 0.2}); }), Mentions("whole numbers"));
+  EXPECT_THAT(error_of([] { stratified_split(torch::tensor(3), {0.5, 0.5}); }),
+              Mentions("one label per sample"));
   EXPECT_THAT(error_of([] { stratified_split(torch::eye(3), {0.5, 0.5}); }),
               Mentions("one label per sample", "[3, 3]"));
   EXPECT_THAT(error_of([&] { stratified_split(Noisy(), y, {0.5, 0.5}); }),
