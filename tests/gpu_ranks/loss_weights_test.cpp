@@ -1,4 +1,5 @@
 // Ranks on GPUs keep their loss weights there, and must end where ranks on the CPU do.
+#include "gpu_ranks/stop_after_batch.h"
 #include "ranks/ranks.h"
 #include "support/models.h"
 
@@ -147,21 +148,10 @@ TEST(LossWeightsOnGpus, ResumeToTheSameBitsAfterAnyBatch) {
       Trainer trainer(on_ranks({.accumulate_grad_batches = automatic ? 3 : 1,
                                 .max_epochs = 1,
                                 .precision = Precision::float16_mixed}));
-      std::stop_source source;
-      std::string file;
-      Spy& spy = trainer.add_callback(Spy());
-      spy.train_start = [&](Context& context) {
-        const std::string path = own.path() / fmt::format("{}.ckpt", stop_at);
-        file = context.broadcast_state({{"path", path}}).get<std::string>("path");
-      };
-      spy.train_batch_end = [&](BatchEnd& end) {
-        if (end.batch_idx() != stop_at) return;
-        end.request_checkpoint(file);
-        source.request_stop();
-      };
+      StopAfterBatch stop(trainer, own, stop_at);
       const Tensor outcome =
-          outcome_of(model, trainer, {.ckpt_path = from, .stop_token = source.get_token()});
-      return std::pair(outcome, file);
+          outcome_of(model, trainer, {.ckpt_path = from, .stop_token = stop.source.get_token()});
+      return std::pair(outcome, stop.file);
     };
     const Tensor whole = train("", -1).first;
     for (int64_t batch = 0; batch < 9; ++batch) {

@@ -1,5 +1,6 @@
 #include "ranks/ranks.h"
 
+#include "gpu_ranks/stop_after_batch.h"
 #include "support/models.h"
 
 namespace {
@@ -169,21 +170,10 @@ TEST(RanksOnGpus, ResumeToTheSameBitsInAWindowThatIsSkipped) {
     };
     Trainer trainer(on_ranks(
         {.accumulate_grad_batches = 2, .max_epochs = 1, .precision = Precision::float16_mixed}));
-    std::stop_source source;
-    std::string file;
-    Spy& spy = trainer.add_callback(Spy());
-    spy.train_start = [&](Context& context) {
-      const std::string path = own.path() / fmt::format("{}.ckpt", stop_at);
-      file = context.broadcast_state({{"path", path}}).get<std::string>("path");
-    };
-    spy.train_batch_end = [&](BatchEnd& end) {
-      if (end.batch_idx() != stop_at) return;
-      end.request_checkpoint(file);
-      source.request_stop();
-    };
+    StopAfterBatch stop(trainer, own, stop_at);
     trainer.fit(model, regression_loader(48, {.batch_size = 2}), {},
-                {.ckpt_path = from, .stop_token = source.get_token()});
-    return std::pair(weights_of(model).cpu(), file);
+                {.ckpt_path = from, .stop_token = stop.source.get_token()});
+    return std::pair(weights_of(model).cpu(), stop.file);
   };
   const Tensor whole = train("", -1).first;
   for (const int64_t batch : {2, 3, 6})
